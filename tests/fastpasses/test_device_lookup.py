@@ -1,0 +1,81 @@
+import gc
+import weakref
+
+import pytest
+import torch
+import torchao.utils
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
+    XNNPACKQuantizer,
+    get_symmetric_quantization_config,
+)
+from torch.ao.quantization.fx import utils as fx_utils
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+import fastpasses
+from tests.fastpasses.profiled import calls_of
+
+ONLY = ["device_lookup"]
+LOOK_UPS = [
+    (torchao.utils, "_assert_and_get_unique_device"),
+    (fx_utils, "assert_and_get_unique_device"),
+]
+
+
+def captured(layers):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(layers)))
+    return torch.export.export(model, (torch.ones(1, 2),)).module()
+
+
+def quantize(model):
+    config = get_symmetric_quantization_config(is_per_channel=True, is_qat=True)
+    prepared = prepare_pt2e(model, XNNPACKQuantizer().set_global(config))
+    prepared(torch.ones(1, 2))
+    return convert_pt2e(prepared)
+
+
+@pytest.mark.parametrize(("owner", "name"), LOOK_UPS)
+def test_the_answer_follows_the_model(owner, name):
+    def after_moving():
+        model = torch.nn.Linear(2, 2)
+        getattr(owner, name)(model)
+        return getattr(owner, name)(model.to("meta")).type
+
+    assert after_moving() == "cpu"
+    with fastpasses.enabled(only=ONLY):
+        assert after_moving() == "meta"
+        getattr(owner, name).cache_clear()
+    assert getattr(owner, name).cache_info().currsize == 0
+
+
+def test_several_devices_are_still_refused():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Linear(2, 2, device="meta"))
+    with fastpasses.enabled(only=ONLY), pytest.raises(AssertionError, match="single-device"):
+        torchao.utils._assert_and_get_unique_device(model)
+
+
+def test_scans_do_not_grow_with_the_model():
+    small, large = captured(2), captured(6)
+    with fastpasses.enabled(only=ONLY):
+        scans = [
+            calls_of("_assert_and_get_unique_device", lambda model=model: quantize(model))
+            for model in (small, large)
+        ]
+    assert 0 < scans[0] == scans[1]
+
+
+def test_same_model_and_none_kept_alive():
+    def run():
+        model = captured(2)
+        converted = quantize(model)
+        result, reference = (converted.code, dict(converted.state_dict())), weakref.ref(model)
+        del model, converted
+        gc.collect()
+        return *result, reference() is not None
+
+    code, state, kept = run()
+    with fastpasses.enabled(only=ONLY):
+        fast_code, fast_state, fast_kept = run()
+    assert fast_code == code
+    torch.testing.assert_close(fast_state, state, rtol=0, atol=0)
+    assert (kept, fast_kept) == (True, False)
