@@ -1,0 +1,229 @@
+"""Generate a GraphModule's Python code when something first needs it.
+
+Replaces ``GraphModule.recompile``, which lowering calls several times per pass for code that
+never runs. It now takes a snapshot of the graph, and puts hooks on the module's own class in place
+of ``forward``, ``__call__``, the code attributes and pickling. The first use of one runs upstream's
+``recompile`` on the snapshot, so the code is that of the graph as it was. Modules that are still
+alive when the block ends get their code then.
+
+Steps aside unless the code is sure to compile, so that errors and warnings come when they did: for
+unusual arguments, names and annotations, custom code generators, and profiler metadata.
+"""
+
+from __future__ import annotations
+
+import gc
+import inspect
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule
+from torch.fx.experimental import _config as fx_config
+from torch.fx.graph import PythonCode
+
+from fastpasses._graph_snapshot import Snapshot, forget_operators, has_stock_codegen
+from fastpasses._optimization import Optimization, Patch
+
+_recompile = Patch("torch.fx.graph_module:GraphModule.recompile")
+_wrap_module = Patch("torch._dynamo.variables.builder:VariableBuilder.wrap_module")
+
+_ON_MODULE = ("_code", "_lineno_map", "_prologue_start")
+_ON_CLASS = ("forward", "__call__")
+_HOOKED = (*_ON_MODULE, *_ON_CLASS, "__reduce__", "__reduce_package__")
+_position = operator.attrgetter("_sort_key")
+
+
+class _Hook:
+    """Stands for one attribute of a module whose code is pending."""
+
+    __slots__ = ("name", "pending")
+
+    def __init__(self, pending: _Pending, name: str) -> None:
+        self.pending = pending
+        self.name = name
+
+    @torch._disable_dynamo
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if self.name in _ON_MODULE and instance is None:
+            raise AttributeError(self.name)
+        self.pending.settle()
+        if self.name in _ON_MODULE:
+            return getattr(instance, self.name)
+        found = inspect.getattr_static(self.pending.cls, self.name)
+        return found.__get__(instance, owner) if hasattr(found, "__get__") else found
+
+
+class _Pending:
+    """The code that one module is owed. Only its hooks keep it alive."""
+
+    def __init__(self, module: GraphModule) -> None:
+        self.module = module
+        self.cls = type(module)
+        self.lock = threading.RLock()
+        self.snapshot: Snapshot | None = None
+        self.generated: tuple[Snapshot, PythonCode] | None = None
+
+    def owe(self, snapshot: Snapshot) -> None:
+        with self.lock:
+            self.snapshot = snapshot
+            for name in _HOOKED:
+                if not self._is_hooked(name):
+                    setattr(self.cls, name, _Hook(self, name))
+            for name in _ON_MODULE:
+                vars(self.module).pop(name, None)
+            _pending.add(self)
+
+    def settle(self) -> None:
+        with self.lock:
+            if self.snapshot is None:
+                return
+            own = vars(self.cls)
+            overridden = {n: own[n] for n in _ON_CLASS if n in own and not self._is_hooked(n)}
+            # Upstream writes `forward` to the class, which this bare double shares.
+            double = object.__new__(self.cls)
+            vars(double).update(_graph=self.snapshot.restore(), _modules={})
+            self.unhook("__call__")
+            self.generated = self.snapshot, _recompile.stock(double)
+            for name in _ON_MODULE:
+                vars(self.module).setdefault(name, vars(double)[name])
+            for name, value in overridden.items():
+                setattr(self.cls, name, value)
+            self.cancel()
+
+    def cancel(self) -> None:
+        self.snapshot = None
+        for name in _HOOKED:
+            self.unhook(name)
+        _pending.discard(self)
+
+    def unhook(self, name: str) -> None:
+        if self._is_hooked(name):
+            delattr(self.cls, name)
+
+    def _is_hooked(self, name: str) -> bool:
+        return type(vars(self.cls).get(name)) is _Hook
+
+
+class _LaterCode(PythonCode):
+    """What ``recompile`` returns: the code, generated if anybody looks."""
+
+    def __init__(self, pending: _Pending, snapshot: Snapshot) -> None:
+        self._source = pending, snapshot
+
+    def __getattribute__(self, name: str) -> Any:
+        state = object.__getattribute__(self, "__dict__")
+        if "_source" in state:
+            pending, snapshot = state["_source"]
+            if pending.snapshot is snapshot:
+                pending.settle()
+            if pending.generated is not None and pending.generated[0] is snapshot:
+                code = pending.generated[1]
+            else:
+                code = snapshot.restore().python_code(root_module="self")
+            state.update(vars(code))
+            state.pop("_source", None)
+            self.__class__ = PythonCode
+        return object.__getattribute__(self, name)
+
+
+_pending: weakref.WeakSet[_Pending] = weakref.WeakSet()
+
+
+def _pending_of(module: object) -> _Pending | None:
+    hook = vars(type(module)).get("_code")
+    return hook.pending if type(hook) is _Hook else None
+
+
+def _can_wait(module: GraphModule) -> bool:
+    cls = type(module)
+    return (
+        OPTIMIZATION.active
+        and cls.__qualname__.endswith(".GraphModuleImpl")  # A class made for this one module.
+        and cls.recompile is _put_off
+        and cls.__setattr__ is torch.nn.Module.__setattr__
+        and not hasattr(cls, "__del__")
+        and has_stock_codegen(module._graph)
+        and not fx_config.enrich_profiler_metadata
+        and "FX_GRAPH_SHOW_META" not in os.environ
+    )
+
+
+def _sort_lookup_table(graph: Graph) -> None:
+    """Generating code has this side effect, and ``find_nodes(sort=False)`` shows it."""
+    for nodes in graph._find_nodes_lookup_table.table.values():
+        if len(nodes) > 1:
+            ordered = dict.fromkeys(sorted(nodes, key=_position))
+            nodes.clear()
+            nodes.update(ordered)
+
+
+@_recompile.gate
+def _put_off(self: GraphModule) -> PythonCode:
+    pending = _pending_of(self)
+    snapshot = Snapshot(self._graph) if _can_wait(self) else None
+    if snapshot is None or not snapshot.is_sure_to_compile(pending.snapshot if pending else None):
+        if pending is not None:
+            pending.settle()  # Should the new code not compile, the module keeps the old.
+        return _recompile.stock(self)
+    if (info := getattr(self._graph._codegen, "pytree_info", None)) is not None:
+        self._in_spec, self._out_spec = info.in_spec, info.out_spec
+    _sort_lookup_table(self._graph)
+    pending = pending or _Pending(self)
+    pending.owe(snapshot)
+    self._recompile_submodules()
+    if not OPTIMIZATION.active:  # Another thread has ended the block meanwhile.
+        pending.settle()
+    return _LaterCode(pending, snapshot)
+
+
+@_wrap_module.stand_in
+def _settle_for_dynamo(self: Any, value: Any) -> Any:
+    """Dynamo reads a module's class without running descriptors, so it must find no hook."""
+    if (pending := _pending_of(value)) is not None:
+        pending.settle()
+    return _wrap_module.stock(self, value)
+
+
+def _promotions() -> int:
+    """Count the collections so far that have moved objects to the oldest generation."""
+    return sum(generation["collections"] for generation in gc.get_stats()[1:])
+
+
+@contextmanager
+def _settling_at_the_end() -> Iterator[None]:
+    before = _promotions()
+    try:
+        yield
+    finally:
+        if _pending:
+            # Modules die in cycles, and most are dead by now. They need no code.
+            gc.collect(1 if _promotions() == before else 2)
+        while owed := _pending.copy():
+            for pending in owed:
+                pending.settle()
+        forget_operators()
+
+
+OPTIMIZATION = Optimization(
+    summary="generate a GraphModule's Python code only when it is run or read",
+    trigger="executorch.exir",
+    patches=[_recompile, _wrap_module],
+    relies_on=[
+        "torch.fx.graph:CodeGen",
+        "torch.fx.graph:Graph.python_code",
+        "torch.fx.graph:Graph._python_code",
+        "torch.fx.graph:_FindNodesLookupTable",
+        "torch.fx.graph:_PyTreeCodeGen",
+        "torch.fx.graph:_format_target",
+        "torch.fx.graph_module:GraphModule",
+        "torch.fx.node:Node.__setattr__",
+        "torch.fx.node:_get_qualified_name",
+    ],
+    while_on=_settling_at_the_end,
+)

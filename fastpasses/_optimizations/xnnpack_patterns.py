@@ -1,0 +1,118 @@
+"""Don't build XNNPACK's attention and upsampling patterns for a graph that can't match them.
+
+The first partition in a process pays for six exports, to get the pattern graphs of
+``ConvertToSDPAPass`` and ``ConvertToUpsampleBilinear2d``, and each partition is then searched for
+them and printed twice for a debug log. A match needs every operator of its pattern, so a graph
+that lacks one goes straight to the replay that both passes end with.
+
+Building the patterns draws their example inputs from torch's global generator. The same draws are
+made at the same moment, so that the program's later random numbers stay the same.
+
+Steps aside when the graph has the operators, and when the pass logs at debug level.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from executorch.backends.xnnpack._passes import convert_to_sdpa, convert_to_upsample_bilinear2d
+from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
+from executorch.exir.dialects._ops import ops
+from torch.fx import GraphModule
+from torch.fx.passes.infra.pass_base import PassResult
+
+from fastpasses._optimization import Optimization, Patch
+
+_XNNPACK = "executorch.backends.xnnpack"
+_sdpa_call = Patch(f"{_XNNPACK}._passes.convert_to_sdpa:ConvertToSDPAPass.call")
+_bilinear_call = Patch(
+    f"{_XNNPACK}._passes.convert_to_upsample_bilinear2d:ConvertToUpsampleBilinear2d.call"
+)
+
+
+@dataclass
+class Patterns:
+    """One pass's pattern graphs."""
+
+    build: Callable[[], Any]
+    """Upstream's cached builder."""
+    needs: tuple[Any, ...]
+    """Operators that every one of the patterns has."""
+    draws: tuple[tuple[int, ...], ...]
+    """The shapes of the random inputs that ``build`` makes."""
+    drawn: bool = False
+
+    def may_match(self, graph_module: GraphModule) -> bool:
+        targets = {id(node.target) for node in graph_module.graph.nodes}
+        return all(id(op) in targets for op in self.needs)
+
+    def _is_built(self) -> bool:
+        return self.build.cache_info().currsize > 0  # type: ignore[attr-defined]
+
+    def skip_building(self) -> None:
+        if not self.drawn and not self._is_built():
+            self.drawn = True
+            for shape in self.draws:
+                torch.randn(shape)
+
+    def build_late(self) -> None:
+        if self.drawn and not self._is_built():
+            with torch.random.fork_rng(devices=[]):
+                self.build()
+
+
+_aten = ops.edge.aten
+SDPA = Patterns(
+    sdpa.get_graphs,
+    needs=(_aten.bmm.default, _aten._softmax.default, _aten.mul.Scalar, _aten.any.dim),
+    draws=((8, 16, 32, 64),) * 3,
+)
+BILINEAR = Patterns(
+    bilinear_2d._get_bilinear_2d_graphs,
+    needs=(_aten.index.Tensor, _aten.arange.start_step),
+    draws=((1, 3, 4, 4),),
+)
+
+
+def _replay_only(patterns: Patterns, base: Any, graph_module: GraphModule) -> PassResult:
+    patterns.skip_building()
+    graph_module.recompile()
+    return PassResult(base.call(graph_module).graph_module, True)
+
+
+@_sdpa_call.stand_in
+def _convert_sdpa(self: Any, graph_module: GraphModule) -> PassResult:
+    if SDPA.may_match(graph_module) or convert_to_sdpa.logger.isEnabledFor(logging.DEBUG):
+        SDPA.build_late()
+        return _sdpa_call.stock(self, graph_module)
+    return _replay_only(SDPA, super(convert_to_sdpa.ConvertToSDPAPass, self), graph_module)
+
+
+@_bilinear_call.stand_in
+def _convert_bilinear(self: Any, graph_module: GraphModule) -> PassResult:
+    if BILINEAR.may_match(graph_module):
+        BILINEAR.build_late()
+        return _bilinear_call.stock(self, graph_module)
+    base = super(convert_to_upsample_bilinear2d.ConvertToUpsampleBilinear2d, self)
+    return _replay_only(BILINEAR, base, graph_module)
+
+
+OPTIMIZATION = Optimization(
+    summary="build XNNPACK's attention and upsampling patterns only for graphs that may match",
+    trigger=f"{_XNNPACK}._passes",
+    patches=[_sdpa_call, _bilinear_call],
+    relies_on=[
+        f"{_XNNPACK}.partition.graphs.bilinear_2d:_get_bilinear_2d_graphs",
+        f"{_XNNPACK}.partition.graphs.bilinear_2d:get_graphs_dict",
+        f"{_XNNPACK}.partition.graphs.sdpa:get_graphs",
+        f"{_XNNPACK}.utils.configs:get_xnnpack_edge_compile_config",
+        "torch._decomp.decompositions:_upsample_linear",
+        "torch._decomp.decompositions:safe_softmax",
+        "torch._decomp.decompositions:scaled_dot_product_flash_attention_for_cpu",
+        "torch.fx.passes.utils.matcher_utils:SubgraphMatcher",
+    ],
+)
