@@ -1,0 +1,54 @@
+"""Time and peak memory of one step, in a process of its own. Linux only."""
+
+from __future__ import annotations
+
+import gc
+import multiprocessing
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+
+def _megabytes(field: str) -> float:
+    match = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert match is not None
+    return int(match[1]) / 1024
+
+
+def metered(step: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
+    """Run ``step``; return its result, its wall time and the resident memory at its peak."""
+    gc.collect()
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = _megabytes("VmRSS")
+    start = time.perf_counter()
+    result = step()
+    seconds = time.perf_counter() - start
+    peak = _megabytes("VmHWM")
+    return result, {"seconds": seconds, "peak_mb": peak, "added_mb": peak - before}
+
+
+def forked(rows: Callable[..., Iterable[Any]], *args: Any, cap: float | None = None) -> Iterator[Any]:
+    """Yield what ``rows(*args)`` yields in a forked child, which is ended after ``cap`` seconds."""
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+
+    def send_rows() -> None:
+        for row in rows(*args):
+            sender.send(row)
+
+    child = context.Process(target=send_rows)
+    child.start()
+    sender.close()
+    start = time.monotonic()
+    try:
+        while receiver.poll(cap and max(0.0, start + cap - time.monotonic())):
+            yield receiver.recv()
+    except EOFError:
+        child.join()
+        if child.exitcode:
+            raise RuntimeError(f"the measured process ended with code {child.exitcode}") from None
+    finally:
+        child.kill()
+        child.join()

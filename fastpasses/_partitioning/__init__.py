@@ -1,0 +1,1 @@
+"""Graph algorithms behind the partitioner optimizations. Sets of partitions are bit masks."""
