@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from fastpasses._optimization import Optimization, Patch, function_of, look_up
@@ -36,6 +36,7 @@ class Applied:
 
     def __init__(self) -> None:
         self._entries: dict[str, tuple[Optimization, list[Patch], ExitStack]] = {}
+        self._older_modules: set[str] = set()
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
@@ -43,6 +44,8 @@ class Applied:
     def add(self, optimizations: dict[str, Optimization]) -> None:
         """Install each optimization, under the names that modules imported its targets by too."""
         installed: list[Patch] = []
+        if optimizations and not self._entries:
+            self._older_modules = sys.modules.keys() - {"__main__"}
         for name, optimization in optimizations.items():
             stack = ExitStack()
             stack.enter_context(optimization.while_on())
@@ -50,7 +53,7 @@ class Applied:
             self._entries[name] = optimization, patches, stack
             optimization.active = True
             installed += patches
-        _rebind({id(patch.stock): patch.replacement for patch in _importable(installed)})
+        _redirect(installed)
 
     def keep_only(self, names: frozenset[str]) -> None:
         """Remove every other optimization. All patches are out before any clean-up runs."""
@@ -63,21 +66,37 @@ class Applied:
                 for patch in patches:
                     patch.remove()
                 removed += patches
-            _rebind({id(patch.replacement): patch.stock for patch in _importable(removed)})
+            _restore(removed, self._older_modules)
 
 
-def _importable(patches: Iterable[Patch]) -> list[Patch]:
-    return [patch for patch in patches if "." not in patch.target.partition(":")[2]]
+def _importable(patches: Iterable[Patch]) -> list[tuple[str, Patch]]:
+    named = ((patch.target.partition(":")[2], patch) for patch in patches)
+    return [(name, patch) for name, patch in named if "." not in name]
 
 
-def _rebind(by_id: dict[int, Any]) -> None:
-    """Redirect the globals that ``from module import function`` has made."""
-    if not by_id:
-        return
-    for module in list(sys.modules.values()):
-        if issubclass(type(module), ModuleType):
-            namespace = object.__getattribute__(module, "__dict__")  # Wakes no lazy module.
-            if not by_id.keys().isdisjoint(map(id, list(namespace.values()))):
-                for name, value in list(namespace.items()):
-                    if id(value) in by_id:
-                        namespace[name] = by_id[id(value)]
+def _namespaces() -> dict[str, dict[str, Any]]:
+    return {
+        name: object.__getattribute__(module, "__dict__")  # Wakes no lazy module.
+        for name, module in list(sys.modules.items())
+        if issubclass(type(module), ModuleType)
+    }
+
+
+def _redirect(patches: list[Patch]) -> None:
+    """Update the globals that ``from module import function`` has made. An alias stays stock."""
+    if importable := _importable(patches):
+        for namespace in _namespaces().values():
+            for name, patch in importable:
+                if name in namespace and namespace[name] is patch.stock:
+                    namespace[name] = patch.replacement
+
+
+def _restore(patches: list[Patch], older_modules: set[str]) -> None:
+    """Undo ``_redirect``. Modules that ran meanwhile may hold a replacement under any name."""
+    if importable := _importable(patches):
+        stock = {patch.replacement: patch.stock for _, patch in importable}
+        usual = [name for name, _ in importable]
+        for module, namespace in _namespaces().items():
+            for name in usual if module in older_modules else list(namespace):
+                if type(value := namespace.get(name)) is FunctionType and value in stock:
+                    namespace[name] = stock[value]
