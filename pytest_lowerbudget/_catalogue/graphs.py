@@ -1,0 +1,112 @@
+"""The size and the shape of FX graphs, read without running any tensor operation."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from pytest_lowerbudget._errors import MeasurementError
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    cls = getattr(sys.modules.get(module), name, None)
+    return isinstance(cls, type) and type.__subclasscheck__(cls, type(value))
+
+
+def _is_graph_module(value: object) -> bool:
+    return _is_a(value, "torch.fx.graph_module", "GraphModule")
+
+
+def size(value: Any) -> int | None:
+    """Count the nodes of a graph, module, program or manager, and of its control-flow bodies.
+
+    A dict of programs by method is summed. Anything else has no size.
+    """
+    if _is_graph_module(value):
+        return len(value.graph.nodes) + sum(size(body) or 0 for body in _bodies(value))
+    if _is_a(value, "torch.fx.graph", "Graph"):
+        owner = value.owning_module
+        return size(owner) if _is_graph_module(owner) and owner.graph is value else len(value.nodes)
+    if _is_a(value, "torch.export.exported_program", "ExportedProgram"):
+        return size(value.graph_module)
+    if any(_is_a(value, "executorch.exir.program._program", name) for name in _MANAGERS):
+        return size({method: value.exported_program(method) for method in value.methods})
+    if type(value) is dict:
+        parts = [p for v in value.values() for p in (v if type(v) is list else [v])]
+        return sum(size(part) or 0 for part in parts if type(part) is not dict) or None
+    return None
+
+
+_MANAGERS = ("EdgeProgramManager", "ExecutorchProgramManager")
+
+
+def declared_size(value: object) -> int:
+    """Return the size of a graph, module or program, or the number that stands for one."""
+    found = value if type(value) is int else size(value)
+    if found is None or found < 0:
+        shown = repr(value) if isinstance(value, (int, float, str)) else type(value).__name__
+        raise MeasurementError(f"a size is a graph, a program or a number, 0 or more, not {shown}")
+    return found
+
+
+def first_size(values: Iterable[object]) -> int | None:
+    """Return the size of the first value that has one."""
+    return next((found for found in map(size, values) if found is not None), None)
+
+
+def _bodies(module: Any) -> Iterator[Any]:
+    children = module._modules
+    if any(map(_is_graph_module, children.values())):
+        for name in {node.target for node in module.graph.find_nodes(op="get_attr")}:
+            if _is_graph_module(children.get(name)):
+                yield children[name]
+
+
+def is_unchanged_by_replay(_: object, module: Any, *rest: object) -> Callable[[Any], bool]:
+    """Note a graph's shape now, and return a test of whether a ``PassResult`` has the same."""
+    before = _shape(module)
+    return lambda result: result is not None and _shape(result.graph_module) == before
+
+
+def _shape(module: Any) -> list[object]:
+    """Describe operators, arguments and wiring. Names and metadata are left out."""
+    position: dict[object, int] = {}
+    node_type = sys.modules["torch.fx.node"].Node
+
+    def described(value: Any) -> object:
+        kind = type(value)
+        if kind is node_type:
+            return position.get(value)
+        if kind in _PLAIN:
+            return kind, value
+        if isinstance(value, (tuple, list)):
+            return [described(item) for item in value]
+        if isinstance(value, dict):
+            return {key: described(item) for key, item in value.items()}
+        if kind is slice:
+            return kind, described((value.start, value.stop, value.step))
+        # Text tells 0.0 from -0.0, and comparing symbols with == would add a guard.
+        return kind, repr(value) if kind.__name__ in _BY_TEXT else id(value)
+
+    shape: list[object] = []
+    for node in module.graph.nodes:
+        position[node] = len(shape)
+        op, target = node.op, node.target
+        if op == "placeholder":
+            target = None
+        elif op in ("get_attr", "call_module"):
+            held = _attribute(module, target)
+            target = _shape(held) if _is_graph_module(held) else id(held)
+        shape.append((op, target, described(node.args), described(node.kwargs)))
+    return shape
+
+
+_PLAIN = {int, bool, str, bytes, type(None)}
+_BY_TEXT = {"float", "complex", "device", "SymInt", "SymFloat", "SymBool"}
+
+
+def _attribute(module: Any, dotted: str) -> object:
+    for name in dotted.split("."):
+        module = getattr(module, name, None)
+    return module

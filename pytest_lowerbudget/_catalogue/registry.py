@@ -1,0 +1,58 @@
+"""From what a user wrote to the counter that is meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pytest_lowerbudget._catalogue.counters import BUILT_IN
+from pytest_lowerbudget._catalogue.model import Counter, Definition
+from pytest_lowerbudget._errors import MeasurementError, suggestion
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One counter that was asked for."""
+
+    name: str
+    definitions: tuple[Definition, ...]
+
+    @property
+    def advice(self) -> str:
+        return self.definitions[0].advice
+
+
+class Registry:
+    """The named counters: the built-in ones, and those that backends add."""
+
+    def __init__(self, added: Iterable[Counter] = ()) -> None:
+        self.choices: dict[str, Choice] = {}
+        for definition in BUILT_IN:
+            self._add(definition)
+        seen: list[Counter] = []
+        for counter in added:
+            if not isinstance(counter, Counter):
+                raise MeasurementError(f"{counter!r} is not a pytest_lowerbudget.Counter")
+            if counter not in seen:
+                if counter.name in self.choices:
+                    raise MeasurementError(f"two counters are named {counter.name!r}")
+                seen.append(counter)
+                self._add(Definition.of(counter))
+
+    def _add(self, definition: Definition) -> None:
+        for name in definition.names:
+            earlier = self.choices[name].definitions if name in self.choices else ()
+            self.choices[name] = Choice(name, (*earlier, definition))
+
+    def named(self, name: str) -> Choice:
+        """Return the counter of that name, or raise with the nearest one."""
+        if name in self.choices:
+            return self.choices[name]
+        stem = name.removesuffix(".work")
+        if stem in self.choices:
+            raise MeasurementError(f"the counter {stem!r} has no .work: count its calls")
+        hint = suggestion(name, self.choices) or (
+            f" The counters are {', '.join(n for n in self.choices if '.' not in n)}."
+            " Write any other function as 'package.module:Class.method'."
+        )
+        raise MeasurementError(f"there is no counter named {name!r}.{hint}")

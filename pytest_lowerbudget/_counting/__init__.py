@@ -1,0 +1,1 @@
+"""Watching Python functions run. Imports neither pytest nor torch."""

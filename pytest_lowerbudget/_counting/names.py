@@ -1,0 +1,64 @@
+"""``module:qualname`` for code, the same on every Python version."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import re
+from collections.abc import Mapping
+from types import CodeType, FunctionType
+from typing import Any
+
+_UNNAMED = re.compile(r"(\.<locals>)?\.<(listcomp|dictcomp|setcomp|genexpr|lambda)>")
+
+
+def code_name(code: CodeType, namespace: Mapping[str, Any]) -> str:
+    """Name code by its globals. A comprehension or a lambda goes by the function around it."""
+    module = namespace.get("__name__")
+    if not isinstance(module, str) or module.startswith("<"):
+        return f"<generated>:{code.co_name}"
+    return f"{module}:{_UNNAMED.sub('', qualname(code))}"
+
+
+def function_name(function: FunctionType) -> str:
+    """Name a function by where it is written, whatever ``functools.wraps`` has made it claim."""
+    return f"{function.__globals__.get('__name__')}:{qualname(function.__code__)}"
+
+
+def qualname(code: CodeType) -> str:
+    """``co_qualname``, which Python 3.10 leaves to be worked out from the source."""
+    if known := getattr(code, "co_qualname", None):
+        return known
+    around = [
+        name
+        for first, last, name in _definitions(code.co_filename)
+        if first <= code.co_firstlineno <= last
+    ]
+    if not around or code.co_name == "<module>":
+        return code.co_name
+    if code.co_name.startswith("<"):
+        return f"{around[-1]}.<locals>.{code.co_name}"
+    return around[-1] if around[-1].rpartition(".")[2] == code.co_name else code.co_name
+
+
+@functools.cache
+def _definitions(filename: str) -> list[tuple[int, int, str]]:
+    """List the lines and qualified name of each definition in a file, outer ones first."""
+    found = []
+
+    def visit(parent: ast.AST, prefix: str) -> None:
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+                first = min(part.lineno for part in (node, *node.decorator_list))
+                found.append((first, node.end_lineno or first, prefix + node.name))
+                dot = "." if isinstance(node, ast.ClassDef) else ".<locals>."
+                visit(node, prefix + node.name + dot)
+            elif not isinstance(node, ast.expr):
+                visit(node, prefix)
+
+    try:
+        visit(ast.parse("".join(linecache.getlines(filename))), "")
+    except SyntaxError:
+        return []
+    return found

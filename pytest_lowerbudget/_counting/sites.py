@@ -1,0 +1,94 @@
+"""The code objects being watched, and the delivery of their calls to listeners."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from threading import get_ident
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+OnExit = Callable[[Any], None]
+"""Gets the return value, or None when the call raised."""
+OnCall = Callable[[FrameType], OnExit | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Listener:
+    """One party's interest in one code object."""
+
+    on_call: OnCall
+    on_error: Callable[[Exception], None]
+    """Takes what the listener raises, which must never reach the measured code."""
+    exits: bool
+    """Whether ``on_call`` may return an ``OnExit``."""
+    functions: tuple[FunctionType, ...]
+    """The functions that run the code, or make closures of it."""
+
+
+@dataclass(eq=False)
+class Site:
+    """A code object with at least one listener."""
+
+    code: CodeType
+    listeners: tuple[Listener, ...] = ()
+    running: dict[int, list[tuple[Listener, OnExit]]] = field(default_factory=dict)
+    """By the id of a frame: holding the frame itself would keep its arguments alive."""
+
+    @property
+    def exits(self) -> bool:
+        return any(listener.exits for listener in self.listeners)
+
+
+SITES: dict[int, Site] = {}
+"""By ``id(code)``, as code objects from different files can compare equal."""
+
+BUSY: set[int] = set()
+"""Threads that are inside a listener. What a listener calls is not the measured code's work."""
+
+
+@contextmanager
+def unheard() -> Iterator[None]:
+    """Keep the plugin's own calls, in this thread, from the measurements that are open."""
+    thread = get_ident()
+    was_busy = thread in BUSY
+    BUSY.add(thread)
+    try:
+        yield
+    finally:
+        if not was_busy:
+            BUSY.discard(thread)
+
+
+def started(site: Site, frame: FrameType) -> None:
+    """Tell the listeners, in the order they came, that a call has begun."""
+    thread = get_ident()
+    if thread in BUSY:
+        return
+    try:
+        BUSY.add(thread)
+        for listener in site.listeners:
+            try:
+                if (on_exit := listener.on_call(frame)) is not None:
+                    site.running.setdefault(id(frame), []).append((listener, on_exit))
+            except Exception as error:
+                listener.on_error(error)
+    finally:
+        BUSY.discard(thread)
+
+
+def ended(site: Site, frame: FrameType, value: object) -> None:
+    """Tell those who asked, in reverse order, that the call has ended."""
+    if (waiting := site.running.pop(id(frame), None)) is None:
+        return
+    thread = get_ident()
+    try:
+        BUSY.add(thread)
+        for listener, on_exit in reversed(waiting):
+            try:
+                on_exit(value)
+            except Exception as error:
+                listener.on_error(error)
+    finally:
+        BUSY.discard(thread)

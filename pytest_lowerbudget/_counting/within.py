@@ -1,0 +1,157 @@
+"""The scope named by ``within=``: when it is entered, and on what graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from threading import get_ident
+from types import FrameType, FunctionType
+from typing import Any
+
+from pytest_lowerbudget import _source
+from pytest_lowerbudget._catalogue import graphs, pipeline
+from pytest_lowerbudget._counting import targets
+from pytest_lowerbudget._counting.blame import ByThread, label_of
+from pytest_lowerbudget._counting.lookout import Lookout
+from pytest_lowerbudget._counting.one_time import Setup
+from pytest_lowerbudget._counting.sites import OnExit
+from pytest_lowerbudget._counting.tally import Tally
+from pytest_lowerbudget._counting.targets import Target
+from pytest_lowerbudget._errors import MeasurementError, suggestion
+
+_Identify = Callable[[FrameType], str | None]
+"""Returns the path of the scope that a call enters, or None if it enters none."""
+
+
+def scope_name(scope: object) -> str:
+    """Check a ``within=`` as far as is possible before it runs, and return a name for messages."""
+    if isinstance(scope, str):
+        if ":" in scope:
+            targets.check_path(scope)
+            _source.follow(scope)
+        elif not scope.isidentifier():
+            raise MeasurementError(f"within={scope!r} is neither a name nor 'package.module:name'")
+        return scope
+    if isinstance(scope, type):
+        return scope.__name__
+    if not isinstance([*targets.layers_of(scope)][-1], FunctionType):
+        raise MeasurementError(
+            f"within= takes a class, a Python function, a name or a stage, not {scope!r}"
+        )
+    return targets.of_object(scope)[0].name.partition(":")[2]
+
+
+class Within:
+    """Holds a tally for each run of a scope. Entering it again from inside is the same run."""
+
+    def __init__(self, scope: object, lookout: Lookout, setup: Setup) -> None:
+        self.name = scope_name(scope)
+        self._scope = scope
+        self._lookout = lookout
+        self._setup = setup
+        self._open: ByThread[Tally] = ByThread()
+        self._entered: set[str] = set()
+        self._finished: dict[object, Tally] = {}
+
+    def start(self) -> None:
+        scope, lookout = self._scope, self._lookout
+        if not isinstance(scope, str):
+            self._watch(scope)
+        elif scope in pipeline.STAGES:
+            for source in pipeline.STAGES[scope]:
+                lookout.find(source, self._as(lambda _: self.name), required=False)
+        elif ":" in scope:
+            lookout.when_loaded(scope, self._watch_path, required=True)
+        else:
+            lookout.everywhere(scope, self._watch_if_possible)
+            for family in pipeline.PASSES:
+                lookout.find(family, self._as(self._pass_of_that_name), required=False)
+
+    def current(self) -> Tally | None:
+        return self._open.current()
+
+    def runs(self) -> list[Tally]:
+        return [*self._finished.values(), *self._open.own.values()]
+
+    def check(self, passes: list[str]) -> None:
+        """Raise unless exactly one scope of that name was entered."""
+        if len(self._entered) > 1:
+            raise MeasurementError(
+                f"within={self.name!r} is ambiguous: {' and '.join(sorted(self._entered))} "
+                "both ran. Give the path or the object."
+            )
+        if not self._entered:
+            hint = suggestion(self.name, {*passes, *pipeline.STAGES} - {self.name})
+            raise MeasurementError(
+                f"{self.name} was never entered, so nothing was measured within it.{hint}"
+            )
+
+    def _watch_if_possible(self, path: str) -> None:
+        value = targets.look_up(path)
+        inner = [*targets.layers_of(value)][-1]
+        if isinstance(inner, FunctionType):
+            self._watch_path(path)
+        elif isinstance(value, type) and value.__flags__ & _HEAP_TYPE:
+            self._watch(value)
+
+    def _watch_path(self, path: str) -> None:
+        value = None if ".<locals>." in path else targets.look_up(path)
+        if isinstance(value, type):
+            self._watch(value)
+        else:
+            self._watch_code(targets.of_path(path))
+
+    def _watch(self, scope: object) -> None:
+        if not isinstance(scope, type):
+            self._watch_code(targets.of_object(scope))
+            return
+        roots = {family.root for family in pipeline.PASSES}
+        is_pass = any(label_of(base).path in roots for base in scope.__mro__)
+        attach = self._as(functools.partial(_method_of, scope), key=scope)
+
+        def found(target: Target) -> None:
+            name = target.code.co_name
+            if not target.suspends and (name == "__call__" or not name.startswith("__")):
+                attach(target)
+
+        self._lookout.methods(scope, pipeline.PASS_ENTRIES if is_pass else None, found)
+
+    def _watch_code(self, found: list[Target]) -> None:
+        for target in found:
+            self._as(lambda _: found[0].name, key="function")(target)
+
+    def _pass_of_that_name(self, frame: FrameType) -> str | None:
+        bases = [base for value in targets.arguments(frame)[:1] for base in type(value).__mro__]
+        return next((label_of(base).path for base in bases if base.__name__ == self.name), None)
+
+    def _as(self, identify: _Identify, key: object = None) -> Callable[[Target], None]:
+        on_call = functools.partial(self._called, identify)
+        identity = self, key or identify
+        return lambda target: self._lookout.attach(target, on_call, exits=True, key=identity)
+
+    def _called(self, identify: _Identify, frame: FrameType) -> OnExit | None:
+        thread = get_ident()
+        if thread in self._setup.threads or thread in self._open.own:
+            return None
+        if (path := identify(frame)) is None:
+            return None
+        self._entered.add(path)
+        run = Tally(graphs.first_size(targets.arguments(frame)))
+        leave = self._open.enter(run)
+
+        def left(_: object) -> None:
+            leave()
+            self._finished.setdefault(run.fingerprint(), run)
+
+        return left
+
+
+_HEAP_TYPE = 1 << 9
+
+
+def _method_of(cls: type, frame: FrameType) -> str | None:
+    """A base class's method runs for other classes too. A static method can't say for which."""
+    first: Any = next(iter(targets.arguments(frame)), None)
+    owner = first if issubclass(type(first), type) else type(first)
+    is_static = frame.f_code.co_varnames[:1] not in (("self",), ("cls",), ("args",))
+    return label_of(cls).path if is_static or type.__subclasscheck__(cls, owner) else None
