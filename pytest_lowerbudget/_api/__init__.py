@@ -1,0 +1,1 @@
+"""The public functions. They work the same with and without pytest."""

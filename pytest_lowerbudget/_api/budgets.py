@@ -1,0 +1,152 @@
+"""``max_calls``, and the enforcement that it shares with the marker."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, TypeVar, cast
+
+from pytest_lowerbudget import _context
+from pytest_lowerbudget._api.calls import warn_of_unseen
+from pytest_lowerbudget._catalogue import graphs
+from pytest_lowerbudget._catalogue.registry import Choice, Registry
+from pytest_lowerbudget._counting.choosing import Chooser
+from pytest_lowerbudget._counting.recorder import Recorder
+from pytest_lowerbudget._counting.within import scope_name
+from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError, suggestion
+from pytest_lowerbudget._records import BudgetRecord
+from pytest_lowerbudget._verdict.budget import OPTIONS, Budget, Case, parse
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class Enforcement:
+    """Some budgets, with all their names checked, to be measured together once."""
+
+    def __init__(self, budgets: Iterable[Budget], registry: Registry) -> None:
+        chooser = Chooser(registry)
+        self._scopes: dict[object, list[tuple[Case, Choice, BudgetRecord]]] = {}
+        self.records: list[BudgetRecord] = []
+        for budget in budgets:
+            _check_keyword(budget.counter, registry)
+            choice = chooser.choose(budget.counter)
+            scope = "" if budget.within is None else scope_name(budget.within)
+            nodes = None if budget.nodes is None else graphs.declared_size(budget.nodes)
+            if not budget.is_exemption:
+                case = Case(budget, choice.name, scope, choice.advice, nodes)
+                record = BudgetRecord(
+                    counter=choice.name,
+                    within=scope,
+                    limit=budget.limit,
+                    count=None,
+                    verdict="not judged",
+                )
+                self._scopes.setdefault(budget.within, []).append((case, choice, record))
+                self.records.append(record)
+        self._recorders: dict[object, Recorder] = {}
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for within, entries in self._scopes.items():
+                recorder = Recorder([choice for _, choice, _ in entries], within)
+                recorder.start()
+                stack.callback(recorder.stop)
+                self._recorders[within] = recorder
+            yield
+
+    def judge(self, declared: int | None) -> None:
+        """Raise for every budget that was broken, after ``measuring`` has ended."""
+        __tracebackhide__ = True
+        measurements = {within: self._recorders[within].result() for within in self._scopes}
+        failures = []
+        for within, entries in self._scopes.items():
+            for case, _, record in entries:
+                verdict = case.judge(measurements[within], declared)
+                record["count"], record["limit"] = verdict.count, verdict.limit
+                record["verdict"] = "broken" if verdict.failure else "met"
+                failures += [verdict.failure] if verdict.failure else []
+        if failures:
+            raise BudgetExceeded("\n".join(failures))
+        warn_of_unseen(measurements.values())
+
+
+def _check_keyword(name: object, registry: Registry) -> None:
+    if (
+        isinstance(name, str)
+        and name not in registry.choices
+        and (hint := suggestion(name, OPTIONS))
+    ):
+        raise MeasurementError(f"{name!r} is neither a counter nor an argument of max_calls.{hint}")
+
+
+class _MaxCalls:
+    def __init__(self, budgets: Sequence[Budget]) -> None:
+        self._budgets = budgets
+        self._open: list[tuple[Enforcement, AbstractContextManager[None]]] = []
+
+    def __enter__(self) -> None:
+        __tracebackhide__ = True
+        test = _context.current()
+        enforcement = Enforcement(() if test.off else self._budgets, test.registry())
+        test.budgets += enforcement.records
+        measuring = enforcement.measuring()
+        measuring.__enter__()
+        self._open.append((enforcement, measuring))
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        __tracebackhide__ = True
+        enforcement, measuring = self._open.pop()
+        measuring.__exit__(None, None, None)
+        if kind is None:
+            enforcement.judge(_context.current().nodes)
+
+    def __call__(self, function: _F) -> _F:
+        if isinstance(function, type):
+            raise MeasurementError(
+                f"max_calls decorates functions, not the class {function.__name__}: "
+                "decorate its methods, or use @pytest.mark.max_calls"
+            )
+        return around(function, lambda: _MaxCalls(self._budgets))
+
+
+def max_calls(*counter_and_limit: object, **limits_and_options: object) -> _MaxCalls:
+    """Enforce a budget on a ``with`` block, or on each call of a decorated function.
+
+    Takes the marker's arguments: a counter and its limit, or ``counter=limit`` keywords, and
+    ``per_node``, ``plus``, ``nodes``, ``at_least``, ``within`` and ``each``. Raises
+    ``BudgetExceeded`` once the code has finished, or ``MeasurementError`` if it can't tell.
+    """
+    __tracebackhide__ = True
+    return _MaxCalls(parse(counter_and_limit, limits_and_options))
+
+
+def around(function: _F, block: Callable[[], AbstractContextManager[None]]) -> _F:
+    """Return a function, or coroutine function, that runs the given one inside a fresh block."""
+
+    @functools.wraps(function)
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        with block():
+            return await function(*args, **kwargs)
+
+    @functools.wraps(function)
+    def called(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        with block():
+            return finished(function(*args, **kwargs))
+
+    return cast(_F, awaited if inspect.iscoroutinefunction(function) else called)
+
+
+def finished(result: Any) -> Any:
+    """Pass on what measured code returned, unless its real work has yet to start."""
+    if inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+        getattr(result, "close", lambda: None)()
+        raise MeasurementError(
+            f"{result.__qualname__} returned before doing its work, as it is a generator or "
+            "coroutine. Measure the code that runs it to its end."
+        )
+    return result

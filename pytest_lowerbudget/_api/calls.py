@@ -1,0 +1,81 @@
+"""``count_calls``: the counts themselves, with no verdict."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from pytest_lowerbudget import _context
+from pytest_lowerbudget._counting.choosing import Chooser
+from pytest_lowerbudget._counting.recorder import Recorder
+from pytest_lowerbudget._errors import MeasurementError, suggestion
+from pytest_lowerbudget._measurement import Measurement
+
+
+class Calls:
+    """The counts of a ``count_calls`` block: so far while it is open, and final after it.
+
+    Ask by a counter's name, or by the path or object that it was given as.
+    """
+
+    __module__ = "pytest_lowerbudget"
+
+    def __init__(self, chooser: Chooser, names: list[str], recorder: Recorder) -> None:
+        self._chooser = chooser
+        self._names = names
+        self._read = recorder.so_far
+
+    def __getitem__(self, counter: object) -> int:
+        return self._read().total(self._name(counter))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def by_pass(self, counter: object) -> dict[str, int]:
+        """Split a count by the innermost pass, or else by stage; largest first."""
+        return self._read().by_pass(self._name(counter))
+
+    def by_caller(self, counter: object) -> dict[str, int]:
+        """Split a count by ``"package.module:qualname"`` of the caller; largest first."""
+        return self._read().by_caller(self._name(counter))
+
+    def setup(self, counter: object) -> int:
+        """Return what imports and one-time set-up did, which is in no other figure."""
+        return self._read().setup.get(self._name(counter), 0)
+
+    def __repr__(self) -> str:
+        return f"Calls({ {name: self[name] for name in self} })"
+
+    def _name(self, counter: object) -> str:
+        if (choice := self._chooser.find(counter)) is None:
+            hint = suggestion(str(counter), self._names)
+            raise MeasurementError(f"{counter!r} was not counted: name it in count_calls().{hint}")
+        return choice.name
+
+
+@contextmanager
+def count_calls(*counters: object, within: object = None) -> Iterator[Calls]:
+    """Count inside the block, in every thread. With no counter, count all the named ones.
+
+    A counter is a name, a ``"package.module:Class.method"`` path or a function.
+    """
+    registry = _context.current().registry()
+    chooser = Chooser(registry)
+    choices = chooser.choose_all(counters or registry.choices)
+    recorder = Recorder(choices, within)
+    calls = Calls(chooser, [choice.name for choice in choices], recorder)
+    recorder.start()
+    try:
+        yield calls
+    finally:
+        recorder.stop()
+    final = recorder.result()
+    calls._read = lambda: final
+    warn_of_unseen([final])
+
+
+def warn_of_unseen(measurements: Iterable[Measurement]) -> None:
+    if unseen := sorted({what for found in measurements for what in found.unseen}):
+        message = f"lowerbudget cannot count the work that went to {' and '.join(unseen)}"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -1,0 +1,86 @@
+"""``assert_no_worse``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from pytest_lowerbudget import _context
+from pytest_lowerbudget._api import runs
+from pytest_lowerbudget._api.calls import warn_of_unseen
+from pytest_lowerbudget._catalogue import fast
+from pytest_lowerbudget._catalogue.registry import Choice
+from pytest_lowerbudget._counting.choosing import Chooser
+from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
+from pytest_lowerbudget._measurement import Measurement
+from pytest_lowerbudget._records import BudgetRecord
+from pytest_lowerbudget._verdict.explain import happened, increases, where
+
+
+def assert_no_worse(
+    build: Callable[[], runs.Run],
+    /,
+    *counters: object,
+    than: Callable[[], runs.Run] | None = None,
+    within: object = None,
+) -> None:
+    """Assert that what ``build()`` returns counts no more than what ``than()`` returns.
+
+    Without ``than``, it is run on the stock libraries and held to its own counts under
+    ``fastpasses.enabled()``. Each side is warmed up first.
+    """
+    __tracebackhide__ = True
+    test = _context.current()
+    if test.off:
+        return
+    if not counters:
+        raise MeasurementError("assert_no_worse needs a counter: write (build, 'retrace')")
+    choices = Chooser(test.registry()).choose_all(counters)
+    if than is not None:
+        ours, theirs = _warm(build, choices, within), _warm(than, choices, within)
+    else:
+        with fast.switched(False):
+            ours = _warm(build, choices, within)
+        with fast.switched(True):
+            theirs = _warm(build, choices, within)
+            if not fast.is_on():
+                raise MeasurementError(
+                    "no optimization applies here, so there is nothing to compare with: "
+                    "see fastpasses.status(), or give than="
+                )
+    if not any(run.rows for run in ours + theirs):
+        raise runs.nothing_counted(choices, "on either side")
+
+    other = "under fastpasses" if than is None else "in the reference"
+    failures = []
+    for choice in choices:
+        name = choice.name
+        counts, limits = ([run.total(name) for run in side] for side in (ours, theirs))
+        verdicts = {count > limit for count in counts for limit in limits}
+        if len(verdicts) > 1:
+            raise MeasurementError(
+                f"{name} varies between runs by enough to change the verdict: "
+                f"{counts} against {limits} {other}"
+            )
+        if broken := verdicts.pop():
+            failures.append(f"{happened(name, counts[-1])}; {other} it is {limits[-1]}")
+            failures += where(increases(theirs[-1].of(name), ours[-1].of(name)), sign="+")
+            failures += [f"  {choice.advice}"] if choice.advice else []
+        test.budgets.append(
+            BudgetRecord(
+                counter=name,
+                within="",
+                limit=limits[-1],
+                count=counts[-1],
+                verdict="broken" if broken else "met",
+            )
+        )
+    if failures:
+        raise BudgetExceeded("\n".join(failures))
+    warn_of_unseen(ours + theirs)
+
+
+def _warm(
+    build: Callable[[], runs.Run], choices: Sequence[Choice], within: object
+) -> list[Measurement]:
+    runs.built(build)()
+    return runs.repeats(lambda: runs.built(build), choices, within)

@@ -1,0 +1,1 @@
+"""Judging measurements against budgets and growth bounds. Imports neither pytest nor torch."""

@@ -1,0 +1,156 @@
+"""Ready-made programs that grow along one axis, and ``build`` functions that run on them.
+
+Each workload takes a size and returns a fresh ``ExportedProgram``. Their tensors are tiny, as
+counts follow the graph and not the data. This module imports torch.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+
+from pytest_lowerbudget._backends import BACKENDS
+from pytest_lowerbudget._errors import MeasurementError, suggestion
+
+__all__ = [
+    "constants",
+    "depth",
+    "fan_out",
+    "lowering",
+    "parameters",
+    "partitions",
+    "run_pass",
+    "transformer",
+]
+
+_Workload = Callable[[int], ExportedProgram]
+_Build = Callable[[int], Callable[[], Any]]
+_WIDTH = 4
+_IMAGE = (1, 2, 3, _WIDTH)
+
+
+def depth(n: int) -> ExportedProgram:
+    """A chain of n pairs of elementwise operators between two permutes, with no weights."""
+
+    def forward(x: Tensor) -> Tensor:
+        x = x.permute(0, 2, 3, 1)
+        for _ in range(n):
+            x = torch.sigmoid(x) + x
+        return x.permute(0, 3, 1, 2)
+
+    return _exported(lambda: _Function(forward), _IMAGE)
+
+
+def parameters(n: int) -> ExportedProgram:
+    """n sibling Linear layers, each with a weight, a bias and a ReLU."""
+
+    def layer() -> list[nn.Module]:
+        return [nn.Linear(_WIDTH, _WIDTH), nn.ReLU()]
+
+    return _exported(lambda: nn.Sequential(*(m for _ in range(n) for m in layer())), (1, _WIDTH))
+
+
+def partitions(n: int) -> ExportedProgram:
+    """n Linear layers, kept apart by an operator that backends leave to the portable kernels."""
+
+    def layer() -> nn.Module:
+        return nn.Sequential(nn.Linear(_WIDTH, _WIDTH), _Function(lambda x: x.sort().values))
+
+    return _exported(lambda: nn.Sequential(*(layer() for _ in range(n))), (1, _WIDTH))
+
+
+def constants(n: int) -> ExportedProgram:
+    """n convolutions with a batch norm each, whose constants a backend folds and replaces."""
+
+    def layer() -> nn.Module:
+        return nn.Sequential(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU())
+
+    return _exported(lambda: nn.Sequential(*(layer() for _ in range(n))), _IMAGE)
+
+
+def fan_out(n: int) -> ExportedProgram:
+    """n residual connections that all start from one value."""
+
+    def forward(x: Tensor) -> Tensor:
+        x = source = torch.relu(x)
+        for _ in range(n):
+            x = torch.sigmoid(x) + source
+        return x
+
+    return _exported(lambda: _Function(forward), _IMAGE)
+
+
+def transformer(n: int) -> ExportedProgram:
+    """n attention and MLP blocks, about 40 nodes each: every axis at once. Keep n small."""
+    return _exported(lambda: nn.Sequential(*(_Block() for _ in range(n))), (1, 3, _WIDTH))
+
+
+def run_pass(make_pass: Callable[..., Any], workload: _Workload, *, edge: bool = True) -> _Build:
+    """Return a ``build`` that measures one pass on a workload.
+
+    ``make_pass`` is the pass's class, or a function that makes the pass. It is given the program
+    if it needs an argument. The program is in the Edge dialect, or ATen with ``edge=False``.
+    """
+    from executorch import exir
+
+    declared = inspect.signature(make_pass).parameters.values()
+    takes_program = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in declared)
+
+    def build(n: int) -> Callable[[], Any]:
+        program = exir.to_edge(workload(n)).exported_program() if edge else workload(n)
+        the_pass = make_pass(program) if takes_program else make_pass()
+        on_program = isinstance(the_pass, exir.pass_base.ExportedProgramPassBase)
+        return lambda: the_pass(program if on_program else program.graph_module)
+
+    return build
+
+
+def lowering(workload: _Workload, backend: str = "xnnpack") -> _Build:
+    """Return a ``build`` that measures a whole lowering of a workload, down to ``.pte`` bytes.
+
+    The backends are ``portable``, ``xnnpack``, ``xnnpack-int8``, ``tosa`` and ``tosa-int8``.
+    """
+    if backend not in BACKENDS:
+        hint = suggestion(backend, BACKENDS) or f" There are {', '.join(BACKENDS)}."
+        raise MeasurementError(f"there is no backend named {backend!r}.{hint}")
+
+    def build(n: int) -> Callable[[], Any]:
+        program, lower = workload(n), BACKENDS[backend]()
+        return lambda: lower(program)
+
+    return build
+
+
+def _exported(make: Callable[[], nn.Module], shape: tuple[int, ...]) -> ExportedProgram:
+    with torch.random.fork_rng(devices=()):
+        torch.default_generator.manual_seed(0)
+        return torch.export.export(make().eval(), (torch.randn(shape),))
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x)
+
+
+class _Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(_WIDTH), nn.LayerNorm(_WIDTH)
+        self.q, self.k, self.v, self.out = (nn.Linear(_WIDTH, _WIDTH) for _ in range(4))
+        self.mlp = nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.GELU(), nn.Linear(_WIDTH, _WIDTH))
+
+    def forward(self, x: Tensor) -> Tensor:
+        normed = self.norm1(x)
+        q, k, v = (f(normed).view(1, 3, 2, -1).transpose(1, 2) for f in (self.q, self.k, self.v))
+        attended = (q @ k.transpose(2, 3) * 0.5).softmax(-1) @ v
+        x = x + self.out(attended.transpose(1, 2).reshape(x.shape))
+        return x + self.mlp(self.norm2(x))
