@@ -1,0 +1,108 @@
+"""``lowerbudget survey``."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import importlib
+import json
+import os
+import pkgutil
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from pytest_lowerbudget._api.survey import SIZES, STEP_LIMIT, survey
+from pytest_lowerbudget._catalogue import fast
+from pytest_lowerbudget._counting import targets
+from pytest_lowerbudget._errors import MeasurementError, suggestion
+from pytest_lowerbudget._gate import files
+from pytest_lowerbudget._report import output
+from pytest_lowerbudget._verdict import growth
+from pytest_lowerbudget._verdict.explain import plural
+
+FORMAT = 1
+_WORKLOADS = ("depth", "parameters", "partitions", "constants", "fan_out", "transformer")
+_TRANSFORMER_SIZES = (1, 2, 4, 8)
+
+_Build = Callable[[int], Any]
+
+
+def add(commands: Any) -> None:
+    text = "list the functions whose work grows faster than the graph"
+    parser = commands.add_parser("survey", help=text, description=text)
+    parser.add_argument("build", help=f"module:build, or a workload: {', '.join(_WORKLOADS)}")
+    parser.add_argument(
+        "--backend",
+        help="what to lower a workload to: portable, xnnpack (the default), xnnpack-int8, tosa "
+        "or tosa-int8",
+    )
+    parser.add_argument("--sizes", type=_sizes, help="four or more, such as 4,8,16,32")
+    parser.add_argument("--step-limit", type=int, default=STEP_LIMIT, metavar="STEPS")
+    parser.add_argument("--fast", action="store_true", help="survey under fastpasses.enabled()")
+    parser.add_argument("--json", type=Path, metavar="PATH", help="also write the findings here")
+    parser.set_defaults(run=_run)
+
+
+def _sizes(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list like 4,8,16,32") from None
+
+
+def _run(options: argparse.Namespace) -> int:
+    default = _TRANSFORMER_SIZES if options.build == "transformer" else SIZES
+    sizes = growth.check_sizes(options.sizes or default, growth.LINEAR.fewest_sizes)
+    output.check_paths({"json": options.json})
+    build = _find(options.build, options.backend)
+    shows_progress = sys.stderr.isatty()
+    try:
+        with fast.switched(True) if options.fast else nullcontext():
+            watched = _with_progress(build, len(sizes)) if shows_progress else build
+            findings = survey(watched, sizes=sizes, step_limit=options.step_limit)
+    finally:
+        if shows_progress:
+            print("\r\033[K", end="", file=sys.stderr)
+    for rank, finding in enumerate(findings, 1):
+        print(f"{rank}. {finding}\n")
+    print(f"{plural(len(findings), 'finding')} at n = {', '.join(map(str, sizes))}")
+    if options.json:
+        listed = [dataclasses.asdict(finding) for finding in findings]
+        document = {"format": FORMAT, "kind": "survey", "sizes": sizes, "findings": listed}
+        files.replace(options.json, json.dumps(document, indent=2) + "\n")
+    return 0
+
+
+def _find(name: str, backend: str | None) -> _Build:
+    if ":" not in name:
+        if name not in _WORKLOADS:
+            hint = suggestion(name, _WORKLOADS) or f" There are {', '.join(_WORKLOADS)}."
+            raise MeasurementError(f"{name!r} is neither module:build nor a workload.{hint}")
+        workloads = importlib.import_module("pytest_lowerbudget.workloads")
+        return workloads.lowering(getattr(workloads, name), backend or "xnnpack")
+    if backend:
+        raise MeasurementError("--backend goes with a ready-made workload, not with module:build")
+    targets.check_path(name)
+    sys.path.insert(0, os.getcwd())
+    try:
+        build = pkgutil.resolve_name(name)
+    except (AttributeError, ImportError, ValueError) as error:
+        raise MeasurementError(f"cannot load {name}: {error}") from None
+    if not callable(build):
+        raise MeasurementError(f"{name} is not a function")
+    return build
+
+
+def _with_progress(build: _Build, sizes: int) -> _Build:
+    runs = iter(range(sizes + 1))
+
+    def announced(n: int) -> Any:
+        run = next(runs)
+        step = f"size {run} of {sizes}" if run else "warming up"
+        print(f"\r\033[Ksurvey: {step}, n = {n}", end="", file=sys.stderr, flush=True)
+        return build(n)
+
+    return announced

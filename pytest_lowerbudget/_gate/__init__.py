@@ -1,0 +1,1 @@
+"""The baseline file, and comparing runs with it. Imports neither pytest nor torch."""

@@ -1,0 +1,89 @@
+"""Where the baseline is, what a test is called in it, and which of its tests are gone."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypedDict
+
+from pytest_lowerbudget._errors import FileError
+
+FILE_NAME = "lowerbudget.json"
+DOCTEST = "[doctest] "
+
+
+class Manifest(TypedDict):
+    """What one process collected. Paths start from the folder that pytest was run in."""
+
+    tests: dict[str, list[str]]
+    """By file, the names of its tests, deselected ones included."""
+    whole: list[str]
+    """The files that were collected in full, with no error, skip or filter."""
+    whole_doctests: list[str]
+    folders: list[str]
+    """The folders that were searched."""
+    versions: dict[str, str]
+
+
+@functools.lru_cache(maxsize=4096)
+def relative(path: Path, start: Path) -> str:
+    """Return a path with forward slashes that is the same through any linked folder."""
+    real = (
+        os.path.realpath(path) if path.is_dir() else Path(os.path.realpath(path.parent), path.name)
+    )
+    try:
+        return Path(os.path.relpath(real, os.path.realpath(start))).as_posix()
+    except ValueError:  # On another drive.
+        return Path(real).as_posix()
+
+
+def nearest(files: Iterable[Path], here: Path) -> Path | None:
+    """Return the one baseline at or above these test files, if there is any."""
+    found = set()
+    for folder in {file.parent.resolve() for file in files}:
+        candidates = (above / FILE_NAME for above in (folder, *folder.parents))
+        found.add(next(filter(os.path.lexists, candidates), None))
+    baselines = sorted(path for path in found if path is not None)
+    if len(baselines) > 1:
+        names = " and ".join(relative(path, here) for path in baselines)
+        raise FileError(
+            f"these tests are under different baselines, {names}: run each folder by itself, "
+            "or name one with --lowerbudget-baseline=PATH"
+        )
+    return baselines[0] if baselines else None
+
+
+def new_home(files: Iterable[Path], preferred: Iterable[Path]) -> Path:
+    """Return where a first baseline goes: the first preferred folder that is above every test."""
+    folders = {file.parent.resolve() for file in files}
+    candidates = [folder.resolve() for folder in preferred]
+    if folders:
+        candidates.append(Path(os.path.commonpath(list(folders))))
+    return next(c for c in candidates if all(f.is_relative_to(c) for f in folders)) / FILE_NAME
+
+
+def gone(keys: Iterable[str], manifest: Manifest, here: Path, root: Path) -> list[str]:
+    """List the entries whose tests are proven to exist no longer."""
+
+    def rekeyed(file: str) -> str:
+        return relative(here / file, root)
+
+    names = {rekeyed(file): set(tests) for file, tests in manifest["tests"].items()}
+    whole = {False: set(map(rekeyed, manifest["whole"]))}
+    whole[True] = set(map(rekeyed, manifest["whole_doctests"]))
+    searched = [(here / folder).resolve() for folder in manifest["folders"]]
+
+    @functools.cache
+    def is_deleted(file: str) -> bool:
+        path = (root / file).resolve()
+        return not path.exists() and any(path.is_relative_to(folder) for folder in searched)
+
+    def is_gone(key: str) -> bool:
+        file, _, name = key.partition("::")
+        if file in whole[name.startswith(DOCTEST)]:
+            return name not in names.get(file, ())
+        return file not in names and is_deleted(file)
+
+    return sorted(filter(is_gone, keys))

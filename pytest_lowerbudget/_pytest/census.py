@@ -1,0 +1,59 @@
+"""The count of every named counter in one test, which ``--lowerbudget`` takes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pytest_lowerbudget._catalogue import fast
+from pytest_lowerbudget._catalogue.registry import Registry
+from pytest_lowerbudget._counting import choosing
+from pytest_lowerbudget._counting.recorder import Recorder
+from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._measurement import Measurement
+
+
+@functools.lru_cache(maxsize=64)
+def _unwatchable(registry: Registry) -> dict[str, str]:
+    reasons = {}
+    for name, choice in registry.choices.items():
+        try:
+            choosing.check(choice)
+        except MeasurementError as error:
+            reasons[name] = str(error)
+    return reasons
+
+
+class Census:
+    """Never fails a test by itself: what it could not measure is for the gate to judge."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.unwatchable = _unwatchable(registry)
+        self.choices = [c for name, c in registry.choices.items() if name not in self.unwatchable]
+        self.measurement: Measurement | None = None
+        self.error = "its body did not run in this process"
+        self.fastpasses = False
+
+    @contextmanager
+    def taking(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        self.fastpasses = fast.is_on()
+        recorder, started = Recorder(self.choices), False
+        with self._noting_errors():
+            recorder.start()
+            started = True
+        try:
+            yield
+        finally:
+            if started:
+                recorder.stop()
+                with self._noting_errors():
+                    self.measurement = recorder.result()
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except MeasurementError as error:
+            self.error = str(error)

@@ -1,0 +1,91 @@
+"""The report as one HTML page, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from html import escape
+from importlib import resources
+
+from pytest_lowerbudget._records import Report
+from pytest_lowerbudget._report import content, plot
+from pytest_lowerbudget._report.content import Cell, Table, printable
+
+_OPEN_ROWS = 12
+_MOST = 2000
+
+
+def _text(cell: Cell) -> str:
+    return escape(printable(cell))
+
+
+def render(report: Report) -> str:
+    style = resources.files(__package__).joinpath("page.css").read_text("utf-8")
+    return "\n".join(
+        [
+            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            '<meta http-equiv="Content-Security-Policy" '
+            "content=\"default-src 'none'; style-src 'unsafe-inline'\">",
+            f"<title>lowerbudget: {_text(content.headline(report))}</title>",
+            f"<style>\n{style}</style>\n<main>",
+            *_body(report),
+            "</main>\n</html>\n",
+        ]
+    )
+
+
+def _body(report: Report) -> Iterator[str]:
+    tables = content.tables(report)
+    state = "bad" if any(table.is_bad for table in tables) else "good"
+    yield f'<h1>lowerbudget</h1>\n<p class="headline {state}">{_text(content.headline(report))}</p>'
+    versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
+    notes = [*content.sentences(report), *([f"Run on {versions}."] if versions else [])]
+    yield f'<p class="note">{_text(" ".join(notes))}</p>'
+    up_to_passes = max((i + 1 for i, t in enumerate(tables) if t.title == "By pass"), default=0)
+    first = max(up_to_passes, sum(table.is_bad for table in tables))
+    for table in tables[:first]:
+        yield from _section(table)
+    yield from _plots(report)
+    for table in tables[first:]:
+        yield from _section(table)
+
+
+def _section(table: Table) -> Iterator[str]:
+    kind = ' class="bad"' if table.is_bad else ""
+    yield f"<section><h2{kind}>{table.title}</h2>"
+    shown = _MOST if table.is_bad else _OPEN_ROWS
+    yield from _table(table, table.rows[:shown])
+    if rest := table.rows[shown:_MOST]:
+        yield f"<details><summary>{len(rest):,} more</summary>"
+        yield from _table(table, rest)
+        yield "</details>"
+    cut = f"The JSON report has {len(table.rows) - _MOST:,} more. " * (len(table.rows) > _MOST)
+    yield f'<p class="note">{cut}{table.note}</p></section>'
+
+
+def _table(table: Table, rows: list[content.Row]) -> Iterator[str]:
+    kinds = [' class="number"' * table.is_numeric(i) for i in range(len(table.headings))]
+
+    def line(tag: str, cells: content.Row) -> str:
+        pairs = zip(kinds, cells, strict=True)
+        return f"<tr>{''.join(f'<{tag}{kind}>{_text(cell)}</{tag}>' for kind, cell in pairs)}</tr>"
+
+    yield f'<div class="scroll"><table><thead>{line("th", table.headings)}</thead><tbody>'
+    yield from (line("td", row) for row in rows)
+    yield "</tbody></table></div>"
+
+
+def _plots(report: Report) -> Iterator[str]:
+    claims = [(key, claim) for key, test in report["tests"].items() for claim in test["scaling"]]
+    if not claims:
+        return
+    yield '<section><h2>Count against size</h2><div class="plots">'
+    for key, claim in sorted(claims, key=lambda pair: pair[1]["verdict"] == "met")[:_MOST]:
+        state = "good" if claim["verdict"] == "met" else "bad"
+        yield (
+            f'<figure class="{state}"><figcaption><b>{_text(claim["counter"])}</b> '
+            f"{_text(claim['bound'])}: <span>{claim['verdict']}</span>"
+            f"<small>{_text(key)}</small></figcaption>{plot.svg(claim)}</figure>"
+        )
+    yield "</div>"
+    yield '<p class="note">The dashed line is the bound, through the smallest sizes.</p></section>'
