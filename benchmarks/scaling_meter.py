@@ -29,7 +29,9 @@ def metered(step: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     return result, {"seconds": seconds, "peak_mb": peak, "added_mb": peak - before}
 
 
-def forked(rows: Callable[..., Iterable[Any]], *args: Any, cap: float | None = None) -> Iterator[Any]:
+def forked(
+    rows: Callable[..., Iterable[Any]], *args: Any, cap: float | None = None
+) -> Iterator[Any]:
     """Yield what ``rows(*args)`` yields in a forked child, which is ended after ``cap`` seconds."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -51,7 +52,8 @@ def convolutions(size: int) -> tuple[nn.Module, tuple[torch.Tensor]]:
     """``size`` times a convolution, a batch norm and a ReLU."""
     torch.manual_seed(0)
     stack = (nn.Sequential(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU()) for _ in range(size))
-    return nn.Sequential(*stack).eval(), (torch.randn(1, 2, 4, 4),)
+    named = OrderedDict((f"c{i}", layer) for i, layer in enumerate(stack))
+    return nn.Sequential(named).eval(), (torch.randn(1, 2, 4, 4),)
 
 
 def blocks(size: int) -> tuple[nn.Module, tuple[torch.Tensor]]:

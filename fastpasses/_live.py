@@ -58,11 +58,13 @@ class Applied:
     def keep_only(self, names: frozenset[str]) -> None:
         """Remove every other optimization. All patches are out before any clean-up runs."""
         removed: list[Patch] = []
+        shared = {p for name in names & self._entries.keys() for p in self._entries[name][1]}
         with ExitStack() as clean_up:
             for name in [name for name in self._entries if name not in names]:
                 optimization, patches, stack = self._entries.pop(name)
                 clean_up.push(stack)
                 optimization.active = False
+                patches = [patch for patch in patches if patch not in shared]
                 for patch in patches:
                     patch.remove()
                 removed += patches

@@ -126,6 +126,20 @@ def view(signature: Any, side: str, compute: Callable[[Any], _T]) -> _T:
     return known[compute]
 
 
+def hand_over(old: Any, new: Any, at: int, step: int, known: dict[object, Any]) -> None:
+    """Start ``new`` off with what is ``known`` of its inputs, without looking at each of them.
+
+    They are those of ``old`` when ``views`` last answered for it, with one plain tensor input
+    inserted (``step`` 1) or removed (-1) at index ``at``.
+    """
+    before = _snapshots.get((id(old), "input_specs"))
+    _forget((id(old), "input_specs"))
+    if before is not None and before.epoch is _epoch:
+        unusual = [(i + step * (i >= at), spec) for i, spec in before.unusual]
+        after = _snapshots[id(new), "input_specs"] = _Snapshot(new, "input_specs", unusual)
+        after.views = known
+
+
 def _end_epoch() -> None:
     global _epoch
     _epoch = object()

@@ -75,7 +75,9 @@ def _move_getitems_to_producers(users: Edges, partitions: list[Any]) -> None:
     items = [
         (producer, item)
         for producer, readers in users.items()
-        if all(r.op == "call_function" and _get_qualified_name(r.target) == _GETITEM for r in readers)
+        if all(
+            r.op == "call_function" and _get_qualified_name(r.target) == _GETITEM for r in readers
+        )
         for item in readers
     ]
     while moves := {i: home.get(p) for p, i in items if home.get(i) is not home.get(p)}:

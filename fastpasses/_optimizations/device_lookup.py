@@ -9,19 +9,11 @@ Anywhere else it steps aside from caching, and every call scans.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
+from fastpasses import _pt2e_stages
 from fastpasses._optimization import Optimization, Patch
-
-
-class _Stage(threading.local):
-    found: dict[tuple[Patch, int], tuple[Any, Any]] | None = None
-    """While a stage runs: by look-up and id of a module, that module and its device."""
-
-
-_stage = _Stage()
 
 
 def _look_up(target: str) -> Patch:
@@ -32,11 +24,11 @@ def _look_up(target: str) -> Patch:
 
     def device_of(module: Any) -> Any:
         scan = patch.stock.__wrapped__  # type: ignore[attr-defined]
-        found, key = _stage.found, (patch, id(module))
+        found, key = _pt2e_stages.STAGE.memory, (patch, id(module))
         if found is None:
             return scan(module)
         if key not in found:
-            found[key] = module, scan(module)
+            found[key] = module, scan(module)  # Holding the module keeps its id its own.
         return found[key][1]
 
     for name in ("cache_clear", "cache_info"):
@@ -45,32 +37,13 @@ def _look_up(target: str) -> Patch:
     return patch
 
 
-def _remembering(target: str) -> Patch:
-    patch = Patch(target)
-
-    @patch.gate
-    def run_stage(*args: Any, **kwargs: Any) -> Any:
-        outer, _stage.found = _stage.found, {}
-        try:
-            return patch.stock(*args, **kwargs)
-        finally:
-            _stage.found = outer
-
-    return patch
-
-
 OPTIMIZATION = Optimization(
     summary="Scan for a model's device once per prepare or convert, and keep no model alive",
-    trigger="torchao.quantization.pt2e.quantize_pt2e",
+    trigger=_pt2e_stages.TRIGGER,
     patches=[
         _look_up("torchao.utils:_assert_and_get_unique_device"),
         _look_up("torch.ao.quantization.fx.utils:assert_and_get_unique_device"),
-        _remembering("torchao.quantization.pt2e.prepare:prepare"),
-        _remembering("torchao.quantization.pt2e.convert:_convert_to_reference_decomposed_fx"),
-        _remembering("torch.ao.quantization.fx.prepare:insert_observers_for_model"),
+        *_pt2e_stages.PATCHES,
     ],
-    relies_on=[
-        "torch.ao.quantization.fx.prepare:_insert_obs_or_fq",
-        "torchao.quantization.pt2e.convert:convert",
-    ],
+    relies_on=_pt2e_stages.RELIES_ON,
 )

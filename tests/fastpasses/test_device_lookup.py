@@ -4,14 +4,13 @@ import weakref
 import pytest
 import torch
 import torchao.utils
-from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
-    XNNPACKQuantizer,
-    get_symmetric_quantization_config,
-)
 from torch.ao.quantization.fx import utils as fx_utils
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e import quantize_pt2e
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
 import fastpasses
+from fastpasses import _pt2e_stages
+from tests.fastpasses.linear_stacks import captured, prepared
 from tests.fastpasses.profiled import calls_of
 
 ONLY = ["device_lookup"]
@@ -21,17 +20,8 @@ LOOK_UPS = [
 ]
 
 
-def captured(layers):
-    torch.manual_seed(0)
-    model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(layers)))
-    return torch.export.export(model, (torch.ones(1, 2),)).module()
-
-
 def quantize(model):
-    config = get_symmetric_quantization_config(is_per_channel=True, is_qat=True)
-    prepared = prepare_pt2e(model, XNNPACKQuantizer().set_global(config))
-    prepared(torch.ones(1, 2))
-    return convert_pt2e(prepared)
+    return convert_pt2e(prepared(model))
 
 
 @pytest.mark.parametrize(("owner", "name"), LOOK_UPS)
@@ -79,3 +69,14 @@ def test_same_model_and_none_kept_alive():
     assert fast_code == code
     torch.testing.assert_close(fast_state, state, rtol=0, atol=0)
     assert (kept, fast_kept) == (True, False)
+
+
+def test_stays_on_when_an_optimization_that_shares_its_patches_goes():
+    model = captured(2)
+    with fastpasses.enabled(only=ONLY):
+        alone = calls_of("_assert_and_get_unique_device", lambda: quantize(model))
+    model = captured(2)
+    with fastpasses.enabled(only=[*ONLY, "attribute_names"]), fastpasses.enabled(only=ONLY):
+        assert calls_of("_assert_and_get_unique_device", lambda: quantize(model)) == alone
+        assert _pt2e_stages.PATCHES[0].replacement is quantize_pt2e.prepare
+    assert _pt2e_stages.PATCHES[0].stock is quantize_pt2e.prepare
