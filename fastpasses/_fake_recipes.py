@@ -14,12 +14,13 @@ from fastpasses._operators import LITERALS
 
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _SEQUENCES = frozenset({list, tuple, immutable_list, torch.Size})
+_REAL = (torch.Tensor, torch.nn.Parameter)
 _strided = torch.strided
 _dispatch_keys = _C._dispatch_keys
 
 
 class Indescribable(Exception):
-    """The value is symbolic, holds data, or is of a kind that a key would not tell apart."""
+    """The value is symbolic, is a constant, or is of a kind that a key would not tell apart."""
 
 
 def describe(
@@ -53,12 +54,24 @@ def describe(
         elif kind in _SEQUENCES:
             key += (list, len(value))
             describe(value, mode, key, tensors)
+        elif kind in _REAL and value.layout is _strided and not value.is_nested:
+            key += (
+                kind,
+                value.dtype,
+                value.shape,
+                value.stride(),
+                value.storage_offset(),
+                value.requires_grad,
+                value.device,
+                _dispatch_keys(value).raw_repr(),
+            )
+            tensors.append(value)
         else:
             raise Indescribable
 
 
-class _Tensor:
-    """How to make one fake tensor: a new object, on new storage or on that of the first input."""
+class TensorRecipe:
+    """How to make one fake tensor: a new object, on new storage or on that of a base."""
 
     def __init__(self, model: FakeTensor, is_view: bool) -> None:
         self._state = {**vars(model), "fake_mode": None}
@@ -70,13 +83,14 @@ class _Tensor:
         self._offset = model.storage_offset() if is_view else None
         self._history = _history(type(model.grad_fn).__name__) if model.grad_fn else None
 
-    def make(self, mode: FakeTensorMode, inputs: list[FakeTensor]) -> FakeTensor:
+    def make(self, mode: FakeTensorMode, base: FakeTensor | None) -> FakeTensor:
+        """Return a new fake tensor. Only a view looks at ``base``."""
         with _C._DisableTorchDispatch(), _C._DisablePythonDispatcher():
-            if self._offset is None:
+            if self._offset is None or base is None:
                 meta = torch.empty_strided(*self._layout, dtype=self._dtype, device=_META)
             else:
                 meta = torch.empty(0, dtype=self._dtype, device=_META)
-                meta.set_(inputs[0].untyped_storage(), self._offset, *self._layout)
+                meta.set_(base.untyped_storage(), self._offset, *self._layout)
             fake = torch.Tensor._make_subclass(
                 FakeTensor, meta, False, dispatch_device=True, device_for_backend_keys=_CPU
             )
@@ -133,15 +147,16 @@ class Recipe:
             if storage in taken and storage not in viewable:
                 raise Indescribable
             taken.add(storage)
-            self._tensors.append(_Tensor(model, is_view=storage in viewable))
+            self._tensors.append(TensorRecipe(model, is_view=storage in viewable))
         if _description(self.make(mode, inputs), mode) != expected:
             raise Indescribable
 
     def make(self, mode: FakeTensorMode, inputs: list[FakeTensor]) -> Any:
         """Return new fake tensors, as the call on ``inputs`` would."""
+        base = inputs[0] if inputs else None
         if self._container is None:
-            return self._tensors[0].make(mode, inputs)
-        return self._container([tensor.make(mode, inputs) for tensor in self._tensors])
+            return self._tensors[0].make(mode, base)
+        return self._container([tensor.make(mode, base) for tensor in self._tensors])
 
 
 def _description(result: Any, mode: FakeTensorMode) -> list[Any]:

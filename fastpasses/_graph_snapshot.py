@@ -6,7 +6,7 @@ import copy
 import keyword
 import operator
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -83,10 +83,20 @@ class Snapshot:
             return True
         return not self._nodes or _body_compiles(self._rows())
 
+    def bare_forward(self) -> Callable[..., None] | None:
+        """Return a function with the parameters of ``forward``, if they are a list of names."""
+        if self._signature is None or not all(map(_is_name, self._signature.orig_args)):
+            return None
+        scope: dict[str, Any] = {}
+        exec(self._header(), scope)
+        return scope["forward"]
+
+    def _header(self) -> str:
+        return self._codegen().gen_fn_def(["flat"], "") + "\n    pass"
+
     def _header_compiles(self) -> bool:
         try:
-            header = self._codegen().gen_fn_def(["flat"], "")
-            compile(f"{header}\n    pass", "<header>", "exec")
+            compile(self._header(), "<header>", "exec")
         except Exception:
             return False
         return True

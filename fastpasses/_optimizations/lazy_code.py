@@ -20,6 +20,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ from fastpasses._optimization import Optimization, Patch
 
 _recompile = Patch("torch.fx.graph_module:GraphModule.recompile")
 _wrap_module = Patch("torch._dynamo.variables.builder:VariableBuilder.wrap_module")
+_bind = Patch("torch._export.utils:_bind_signature_to_inputs")
 
 _ON_MODULE = ("_code", "_lineno_map", "_prologue_start")
 _ON_CLASS = ("forward", "__call__")
@@ -73,7 +75,7 @@ class _Pending:
         with self.lock:
             self.snapshot = snapshot
             for name in _HOOKED:
-                if not self._is_hooked(name):
+                if not self.is_hooked(name):
                     setattr(self.cls, name, _Hook(self, name))
             for name in _ON_MODULE:
                 vars(self.module).pop(name, None)
@@ -84,7 +86,7 @@ class _Pending:
             if self.snapshot is None:
                 return
             own = vars(self.cls)
-            overridden = {n: own[n] for n in _ON_CLASS if n in own and not self._is_hooked(n)}
+            overridden = {n: own[n] for n in _ON_CLASS if n in own and not self.is_hooked(n)}
             # Upstream writes `forward` to the class, which this bare double shares.
             double = object.__new__(self.cls)
             vars(double).update(_graph=self.snapshot.restore(), _modules={})
@@ -103,10 +105,10 @@ class _Pending:
         _pending.discard(self)
 
     def unhook(self, name: str) -> None:
-        if self._is_hooked(name):
+        if self.is_hooked(name):
             delattr(self.cls, name)
 
-    def _is_hooked(self, name: str) -> bool:
+    def is_hooked(self, name: str) -> bool:
         return type(vars(self.cls).get(name)) is _Hook
 
 
@@ -190,6 +192,17 @@ def _settle_for_dynamo(self: Any, value: Any) -> Any:
     return _wrap_module.stock(self, value)
 
 
+@_bind.stand_in
+def _bind_by_header(mod: Any, fake_args: Any, fake_kwargs: Any) -> Any:
+    """Export reads ``forward`` only for the names of its parameters."""
+    pending = _pending_of(mod)
+    if pending is not None and pending.is_hooked("forward") and "forward" not in vars(mod):
+        snapshot = pending.snapshot
+        if snapshot is not None and (header := snapshot.bare_forward()) is not None:
+            mod = SimpleNamespace(forward=MethodType(header, mod))
+    return _bind.stock(mod, fake_args, fake_kwargs)
+
+
 def _promotions() -> int:
     """Count the collections so far that have moved objects to the oldest generation."""
     return sum(generation["collections"] for generation in gc.get_stats()[1:])
@@ -213,7 +226,7 @@ def _settling_at_the_end() -> Iterator[None]:
 OPTIMIZATION = Optimization(
     summary="generate a GraphModule's Python code only when it is run or read",
     trigger="executorch.exir",
-    patches=[_recompile, _wrap_module],
+    patches=[_recompile, _wrap_module, _bind],
     relies_on=[
         "torch.fx.graph:CodeGen",
         "torch.fx.graph:Graph.python_code",

@@ -23,7 +23,7 @@ from executorch.exir import pass_base as exir_base
 from torch._export import pass_base as torch_base
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx import Node, Proxy
+from torch.fx import Interpreter, Node, Proxy
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.proxy_tensor import _should_save_eager_input_vals
 from torch.fx.experimental.symbolic_shapes import compute_unbacked_bindings
@@ -133,10 +133,10 @@ def _is_forward_replay() -> bool:
     )
 
 
-def _inherited_meta(meta: dict[str, Any], given: dict[str, Any]) -> None:
+def _inherited_meta(meta: dict[str, Any], given: dict[str, Any], with_trace: bool = True) -> None:
     """Fill ``meta`` from the node being replayed and then from ``given``, in upstream's order."""
     current = fx_traceback.current_meta
-    if trace := current.get("stack_trace"):
+    if with_trace and (trace := current.get("stack_trace")):
         meta["stack_trace"] = trace
     for field in _COPY_META_FIELDS:
         if field in current:
@@ -173,6 +173,8 @@ def _append(tracer: Any, op: str, target: Any, args: Any, kwargs: Any, name: str
 def _set_value(tracer: Any, node: Node, value: Any) -> None:
     if type(value) is FakeTensor:
         node.meta["val"], node.meta["tensor_meta"] = value, None
+    elif (kind := type(value)) in _SEQUENCES and all(type(item) is FakeTensor for item in value):
+        node.meta["val"], node.meta["tensor_meta"] = kind(value), kind([None] * len(value))
     else:
         tracer.set_metadata(node, value)
 
@@ -211,12 +213,33 @@ def _emit_call(
     return value_type(value, Proxy(node, tracer))
 
 
+def _emit_output(replay: Any, target: Any, args: Any, kwargs: Any, meta: Any) -> Any:
+    """Add the output node. Returns None, having done nothing, to step aside."""
+    tracer, mode, value_type = replay.tracer, replay.fake_tensor_mode, exir_base.ProxyValue
+    if not (
+        (target, len(args), len(kwargs)) == ("output", 1, 0)
+        and type(replay.interpreter) is Interpreter
+        and _is_stock_tracer(tracer)
+        and _is_forward_replay()
+        and not (mode and mode.shape_env and mode.shape_env.pending_fresh_unbacked_symbols)
+        and (results := _split(args, value_type)) is not None
+    ):
+        return None
+    value = results[0][0]
+    node = _append(tracer, "output", "output", tuple(results[1]), {}, None)
+    _inherited_meta(node.meta, meta.data, with_trace=False)
+    _set_value(tracer, node, value)
+    return value_type(value, Proxy(node, tracer))
+
+
 @_exir_fx.stand_in
 def _exir_emit(self: Any, kind: str, target: Any, args: Any, kwargs: Any, meta: Any) -> Any:
     if kind == "call_function":
         value_type, binds = exir_base.ProxyValue, _EXIR_BINDS_UNBACKED
         if (value := _emit_call(self, target, args, kwargs, meta, value_type, binds)) is not None:
             return value
+    elif kind == "output" and (value := _emit_output(self, target, args, kwargs, meta)) is not None:
+        return value
     return _exir_fx.stock(self, kind, target, args, kwargs, meta)
 
 
@@ -300,6 +323,7 @@ OPTIMIZATION = Optimization(
         "torch.fx.interpreter:Interpreter._set_current_node",
         "torch.fx.interpreter:Interpreter.fetch_args_kwargs_from_env",
         "torch.fx.interpreter:Interpreter.map_nodes_to_values",
+        "torch.fx.interpreter:Interpreter.output",
         "torch.fx.interpreter:Interpreter.run_node",
         "torch.fx.node:Node.__setattr__",
         "torch.fx.proxy:TracerBase.create_arg",

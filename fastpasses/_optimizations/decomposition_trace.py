@@ -1,0 +1,416 @@
+"""Run a graph once in ``run_decompositions``, and trace each distinct call in it once.
+
+Wraps ``run_decompositions``' core and its interpreter's ``run_node``. Upstream runs the whole graph
+twice through autograd, functionalization and fake tensors. The first run only learns which inputs
+are mutated and which outputs alias. Where the metadata says that none do, it is left out, and the
+second run checks that this was true. In the second, a call whose operator and argument metadata
+were seen before gets the nodes that upstream made for it then, through upstream's tracer.
+
+If the check fails or anything raises, upstream's code runs from the start, so its result or its
+error is the one that the caller gets.
+
+Steps aside for symbolic shapes, control flow, effects, custom operators and decompositions, tensor
+subclasses, joint graphs, other modes and autocast; and, call by call, for constants, mutation, and
+views in a graph that mutates.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import _C
+from torch._higher_order_ops.effects import has_effects
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.export.exported_program import _special_op_to_preserve_cia
+from torch.export.graph_signature import OutputKind
+from torch.fx import Node, Proxy
+from torch.fx import traceback as fx_traceback
+from torch.fx.experimental.proxy_tensor import _ProxyTensor
+from torch.fx.immutable_collections import immutable_list
+from torch.fx.node import map_arg
+
+from fastpasses._expansions import Expansion, Value, is_mutated, value_of
+from fastpasses._fake_cache import PURE_NAMESPACES, RELIES_ON, is_pure
+from fastpasses._fake_recipes import Indescribable, describe
+from fastpasses._operators import LITERALS
+from fastpasses._optimization import Optimization, Patch
+
+_decompose = Patch(
+    "torch.export.exported_program:_decompose_and_get_gm_with_new_signature_constants"
+)
+_run_node = Patch("torch.fx.experimental.symbolic_shapes:PropagateUnbackedSymInts.run_node")
+_to_functional = Patch("torch._subclasses.functional_tensor:FunctionalTensor.to_functional")
+_create_inputs = Patch("torch.fx._symbolic_trace:Tracer.create_args_for_root")
+
+_KEYS = _C._TorchDispatchModeKey
+_COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
+_SEQUENCES = (tuple, list, immutable_list)
+# ExecuTorch hides an operator from a table behind a twin with the same schema and kernel.
+_NAMESPACES = (*PURE_NAMESPACES, "EDGE_DO_NOT_DECOMP")
+_UNPREDICTABLE_TAGS = (
+    torch.Tag.data_dependent_output,
+    torch.Tag.dynamic_output_shape,
+    torch.Tag.inplace_view,
+)
+_MAX_EXPANSIONS = 5_000
+
+# Calls that trace to themselves, which they do under any table that leaves their operator alone.
+_undecomposed: dict[tuple[Any, ...], Expansion | None] = {}
+
+
+class _WrongGuess(Exception):
+    """The graph does something that the run which was left out would have had to see."""
+
+
+@contextmanager
+def _without_modes() -> Iterator[None]:
+    """Keep upstream's tracing from seeing the bookkeeping, and from answering each query in it."""
+    modes = [_C._unset_dispatch_mode(key) for key in (_KEYS.FUNCTIONAL, _KEYS.PROXY, _KEYS.FAKE)]
+    try:
+        with _C.DisableTorchFunction():
+            yield
+    finally:
+        for mode in modes:
+            if mode is not None:
+                _C._set_dispatch_mode(mode)
+
+
+def _is_static(value: Any) -> bool:
+    if type(value) in _SEQUENCES:
+        return all(map(_is_static, value))
+    if type(value) is FakeTensor:
+        return not value._has_symbolic_sizes_strides and value.layout is torch.strided
+    return type(value) in LITERALS
+
+
+def _is_predictable(op: Any) -> bool:
+    return op is operator.getitem or (
+        type(op) is OpOverload
+        and op.namespace in _NAMESPACES
+        and not any(tag in op.tags for tag in _UNPREDICTABLE_TAGS)
+        and not has_effects(op)
+    )
+
+
+def _is_upstreams(function: Any) -> bool:
+    while type(function) is functools.partial:
+        function = function.func
+    module = getattr(function, "__module__", None) or ""
+    return module.partition(".")[0] in ("torch", "executorch")
+
+
+def _storages(values: Any) -> list[int]:
+    return [_C._storage_id(value) for value in values if isinstance(value, torch.Tensor)]
+
+
+def _are_separate(inputs: list[int], outputs: list[int]) -> bool:
+    return len(set(outputs)) == len(outputs) and set(inputs).isdisjoint(outputs)
+
+
+def _is_traceable(nodes: list[Node]) -> bool:
+    return all(
+        node.op in ("placeholder", "call_function", "output") and _is_static(node.meta.get("val"))
+        for node in nodes
+    ) and all(map(_is_predictable, {node.target for node in nodes if node.op == "call_function"}))
+
+
+def _looks_plain(nodes: list[Node]) -> bool:
+    """Whether the metadata says that no input is mutated and no output is an alias."""
+    inputs = _storages(node.meta.get("val") for node in nodes if node.op == "placeholder")
+    written = _storages(node.meta.get("val") for node in nodes if _mutates(node))
+    outputs = [getattr(node, "meta", {}).get("val") for node in nodes[-1].args[0]]
+    return (
+        set(inputs).isdisjoint(written)
+        and all(type(value) is FakeTensor for value in outputs)
+        and _are_separate(inputs, _storages(outputs))
+    )
+
+
+def _mutates(node: Node) -> bool:
+    return type(node.target) is OpOverload and node.target._schema.is_mutable
+
+
+class _Trace:
+    """One call of ``run_decompositions``."""
+
+    def __init__(self, program: Any) -> None:
+        nodes, specs = list(program.graph.nodes), program.graph_signature.output_specs
+        writes_back = any(spec.kind is not OutputKind.USER_OUTPUT for spec in specs)
+        annotated = any("custom" in node.meta for node in nodes)  # A run may add to these.
+        self.skips_first_run = not (writes_back or annotated) and _looks_plain(nodes)
+        self.has_mutation = writes_back or any(map(_mutates, nodes))
+        self._decomposed: dict[tuple[Any, ...], Expansion | None] = {}
+        self._tables: dict[int, Any] = {}
+        self._inputs: list[FunctionalTensor] = []
+
+    def rehearse(self, node: Node) -> Any:
+        """Stand in for the first run: every output is a new tensor."""
+
+        def new_tensor(source: Node) -> torch.Tensor:
+            like = source.meta["val"]
+            return torch.empty(like.shape, dtype=like.dtype, device=like.device)
+
+        return map_arg(node.args[0], new_tensor) if node.op == "output" else None
+
+    def run(self, interpreter: Any, node: Node, proxy_mode: Any) -> Any:
+        env, self._tracer = interpreter.env, proxy_mode.tracer
+        self._functional_mode = _C._get_dispatch_mode(_KEYS.FUNCTIONAL)
+        self._fake_mode = _C._get_dispatch_mode(_KEYS.FAKE)
+        if node.target is operator.getitem:
+            return _run_node.stock(interpreter, node)
+        table, key, inputs = self._table(node, proxy_mode), None, []
+        with _without_modes():
+            if table is not None:
+                with suppress(Indescribable):
+                    key, inputs = self._key(node, env)
+                known = table.get(key) or self._decomposed.get(key or ())
+                if known is not None and not (known.has_views and self.has_mutation):
+                    return self._repeat(known, inputs, interpreter, node)
+            for source in node.all_input_nodes:
+                env[source] = self._wrapped(env[source])
+        last, counts = self._tracer.graph._root.prev, dict(self._tracer.torch_fn_counts)
+        result = _run_node.stock(interpreter, node)
+        with _without_modes():
+            self._check(node, env, result)
+            if key is not None and key not in table and key not in self._decomposed:
+                counts[node.target] = counts.get(node.target, 0) + 1
+                if counts == self._tracer.torch_fn_counts:
+                    self._remember(table, key, node, inputs, last, result)
+        return result
+
+    def _table(self, node: Node, proxy_mode: Any) -> Any:
+        """Return where this node's expansion is kept; None if it has to be traced every time."""
+        op = node.target
+        if type(op) is not OpOverload or not node.meta.get("stack_trace"):
+            return None
+        if id(op) not in self._tables:
+            composite = op.py_kernels.get(_COMPOSITE, _special_op_to_preserve_cia)
+            if not is_pure(op, _NAMESPACES) or proxy_mode.emulate_precision_casts:
+                self._tables[id(op)] = None
+            elif (
+                composite is _special_op_to_preserve_cia
+                and op not in proxy_mode.decomposition_table
+            ):
+                self._tables[id(op)] = _undecomposed
+            else:
+                self._tables[id(op)] = self._decomposed
+        return self._tables[id(op)]
+
+    def _key(self, node: Node, env: dict[Node, Any]) -> tuple[tuple[Any, ...], list[Value]]:
+        key: list[Any] = [node.target, torch.get_default_dtype(), "custom" in node.meta]
+        key += node.kwargs
+        inputs: list[Value] = []
+
+        def add(argument: Any) -> None:
+            if type(argument) is Node:
+                argument = env[argument]
+            if type(argument) is Value and argument.wrapper is not None:
+                argument = argument.wrapper
+            if type(argument) is FunctionalTensor:
+                argument = value_of(argument, self._tracer, self._fake_mode)
+            if type(argument) is Value:
+                inputs.append(argument)
+                key.extend((argument.facts, argument.requires_grad))
+            elif type(argument) in _SEQUENCES:
+                key.extend((list, len(argument)))
+                for item in argument:
+                    add(item)
+            elif type(argument) is float:  # It goes into the graph, where -0.0 is not 0.0.
+                key.extend((float, argument.hex()))
+            elif type(argument) in LITERALS:
+                describe([argument], self._fake_mode, key, [])
+            else:
+                raise Indescribable
+
+        add(node.args)
+        add(tuple(node.kwargs.values()))
+        for identities in ([v.node for v in inputs], _storages(v.fake for v in inputs)):
+            key.extend(map(identities.index, identities))
+        return tuple(key), inputs
+
+    def _repeat(self, known: Expansion, inputs: list[Value], interpreter: Any, node: Node) -> Any:
+        tracer = self._tracer
+        tracer.torch_fn_metadata = node.target
+        tracer.torch_fn_counts[node.target] = tracer.torch_fn_counts.get(node.target, 0) + 1
+        with fx_traceback.set_current_meta(node, f"Interpreter_{type(interpreter).__name__}"):
+            return known.repeat(inputs, tracer, self._fake_mode)
+
+    def _wrapped(self, value: Any) -> Any:
+        """Return ``value`` as upstream's tracing would have made it."""
+        if type(value) in _SEQUENCES:
+            return type(value)(map(self._wrapped, value))
+        if type(value) is not Value:
+            return value
+        if value.wrapper is None:
+            proxy = Proxy(value.node, self._tracer)
+            self._tracer.tensor_tracker[value.fake] = _ProxyTensor(proxy, None)
+            functional = torch._to_functional_tensor(value.fake)
+            value.wrapper = FunctionalTensor(functional, self._functional_mode)
+            value.wrapper.requires_grad_(value.requires_grad)
+        return value.wrapper
+
+    def _remember(
+        self, table: Any, key: Any, node: Node, inputs: list[Value], last: Node, result: Any
+    ) -> None:
+        added = []
+        while (last := last.next) is not self._tracer.graph._root:
+            added.append(last)
+        for value in inputs:
+            self._wrapped(value)
+        expansion = None
+        if not any(is_mutated(value.wrapper) for value in inputs):
+            with suppress(Indescribable):
+                expansion = Expansion(node, inputs, added, result, self._tracer, self._fake_mode)
+        if expansion is None or not expansion.is_just(node.target) or not OPTIMIZATION.active:
+            table = self._decomposed
+        if len(table) >= _MAX_EXPANSIONS:
+            table.clear()
+        table[key] = expansion
+
+    def _check(self, node: Node, env: dict[Node, Any], result: Any) -> None:
+        """Raise if a node that upstream has just traced is not what its metadata promised."""
+        if node.op in ("placeholder", "get_attr"):
+            if type(result) is FunctionalTensor:
+                self._inputs.append(result)
+        elif node.op == "output":
+            if self.skips_first_run:
+                self._check_outputs(list(result) if type(result) in _SEQUENCES else [result])
+        elif (
+            not self.has_mutation
+        ):  # Batch norm writes to its statistics, whatever its schema says.
+            arguments = [env[source] for source in node.all_input_nodes]
+            if any(type(value) is FunctionalTensor and is_mutated(value) for value in arguments):
+                raise _WrongGuess
+
+    def _check_outputs(self, outputs: list[Any]) -> None:
+        if any(type(out) is not FunctionalTensor or out.requires_grad for out in outputs):
+            raise _WrongGuess
+        if any(map(is_mutated, self._inputs)) or torch.is_grad_enabled():
+            raise _WrongGuess
+        inputs, outputs = (
+            [torch._from_functional_tensor(tensor.elem) for tensor in tensors]
+            for tensors in (self._inputs, outputs)
+        )
+        if not (_is_static(outputs) and _are_separate(_storages(inputs), _storages(outputs))):
+            raise _WrongGuess
+
+
+class _Current(threading.local):
+    trace: _Trace | None = None
+
+
+_current = _Current()
+
+
+def _may_guess(program: Any, options: dict[str, Any]) -> bool:
+    tables = options["cia_to_decomp"], options["python_decomp_table"]
+    return (
+        OPTIMIZATION.active
+        and _current.trace is None
+        and options["joint_loss_index"] is None
+        and program.graph_signature.backward_signature is None
+        and not _C._len_torch_dispatch_stack()
+        and not _C._len_torch_function_stack()
+        and not _C._is_any_autocast_enabled()
+        and not torch.is_inference_mode_enabled()
+        and not torch._functorch.config.fake_tensor_propagate_real_tensors
+        and all(_is_upstreams(function) for table in tables for function in table.values())
+        and _is_traceable(list(program.graph.nodes))
+    )
+
+
+@_decompose.stand_in
+def _decompose_in_one_run(ep: Any, **options: Any) -> Any:
+    with suppress(Exception):  # Upstream's own run raises it again, in its own words.
+        if _may_guess(ep, options):
+            _current.trace = _Trace(ep)
+            try:
+                return _decompose.stock(ep, **options)
+            finally:
+                _current.trace = None
+    return _decompose.stock(ep, **options)
+
+
+@_run_node.stand_in
+def _trace_node(self: Any, n: Node) -> Any:
+    if (trace := _current.trace) is None:
+        return _run_node.stock(self, n)
+    if (proxy_mode := _C._get_dispatch_mode(_KEYS.PROXY)) is None:
+        return trace.rehearse(n) if trace.skips_first_run else _run_node.stock(self, n)
+    return trace.run(self, n, proxy_mode)
+
+
+@_to_functional.stand_in
+def _wrap_input(x: torch.Tensor) -> FunctionalTensor:
+    # Upstream names the views that it makes again after a mutation by a count of such queries.
+    counted = _C._get_dispatch_mode(_KEYS.PROXY) is not None
+    if (trace := _current.trace) is None or (counted and trace.has_mutation):
+        return _to_functional.stock(x)
+    mode = _C._get_dispatch_mode(_KEYS.FUNCTIONAL)
+    with _without_modes():
+        inner = torch._to_functional_tensor(x)
+        torch._mirror_autograd_meta_to(x, inner)
+        wrapper = FunctionalTensor(inner, mode)
+        torch._mirror_autograd_meta_to(inner, wrapper)
+    return wrapper
+
+
+@_create_inputs.stand_in
+def _create_untraced_inputs(self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Upstream records a stack trace for each placeholder, and then deletes it."""
+    if _current.trace is None:
+        return _create_inputs.stock(self, *args, **kwargs)
+    recording, self.record_stack_traces = self.record_stack_traces, False
+    try:
+        return _create_inputs.stock(self, *args, **kwargs)
+    finally:
+        self.record_stack_traces = recording
+
+
+@contextmanager
+def _forgetting() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        _undecomposed.clear()
+
+
+_AOT = "torch._functorch._aot_autograd"
+_PROXY = "torch.fx.experimental.proxy_tensor"
+
+OPTIMIZATION = Optimization(
+    summary="run a graph once in run_decompositions, and trace each distinct call once",
+    trigger="executorch.exir",
+    patches=[_decompose, _run_node, _to_functional, _create_inputs],
+    relies_on=[
+        *RELIES_ON,
+        f"{_AOT}.collect_metadata_analysis:run_functionalized_fw_and_collect_metadata",
+        f"{_AOT}.graph_capture:aot_dispatch_base_graph",
+        f"{_AOT}.graph_capture_wrappers:create_functional_call",
+        f"{_AOT}.input_output_analysis:create_graph_signature",
+        f"{_PROXY}:ProxyTorchDispatchMode.__torch_dispatch__",
+        f"{_PROXY}:PythonKeyTracer.create_node",
+        f"{_PROXY}:TorchFunctionMetadataMode",
+        f"{_PROXY}:maybe_handle_decomp",
+        f"{_PROXY}:proxy_call",
+        f"{_PROXY}:set_meta",
+        f"{_PROXY}:set_original_aten_op",
+        f"{_PROXY}:track_tensor_tree",
+        "torch._functorch.aot_autograd:create_aot_state",
+        "torch._subclasses.functional_tensor:FunctionalTensor.__new__",
+        "torch._subclasses.functional_tensor:FunctionalTensorMode",
+        "torch.export._trace:_export_to_aten_ir",
+        "torch.export.exported_program:_override_composite_implicit_decomp",
+        "torch.fx.interpreter:Interpreter._set_current_node",
+        "torch.fx.interpreter:Interpreter.run_node",
+    ],
+    while_on=_forgetting,
+)
