@@ -17,6 +17,7 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     get_symmetric_quantization_config as xnnpack_config,
 )
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from benchmarks import models
@@ -42,11 +43,15 @@ def _partitioner(backend: str, int8: bool) -> Any:
     return TOSAPartitioner(TosaCompileSpec("TOSA-1.0+INT" if int8 else "TOSA-1.0+FP"))
 
 
-def lower(case: str, stage: Stage) -> bytes:
-    """Lower one case and return its ``.pte``. Each timed step runs inside ``stage(name)``."""
-    name, backend, *int8 = case.split("-")
-    model, inputs = models.build(name)
-    program = torch.export.export(model, inputs)
+def export(case: str) -> ExportedProgram:
+    """Build a case's model and export it."""
+    return torch.export.export(*models.build(case.split("-")[0]))
+
+
+def lower(case: str, program: ExportedProgram, stage: Stage) -> bytes:
+    """Lower a case's program and return the ``.pte``. Each timed step runs in ``stage(name)``."""
+    _, backend, *int8 = case.split("-")
+    inputs, _ = program.example_inputs
     if int8:
         module = program.module(check_guards=False)
         with stage("prepare"):

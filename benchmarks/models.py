@@ -89,6 +89,12 @@ MODELS: dict[str, Callable[[], Example]] = {
 }
 
 
+def import_all() -> None:
+    """Load the model library's code, which it otherwise does on first use."""
+    for family in ("ResNet", "MobileNetV2", "DeiT", "Wav2Vec2Conformer", "Qwen3"):
+        getattr(transformers, f"{family}Model")
+
+
 def build(name: str) -> Example:
     """Return the named model, in eval mode, and its inputs: the same on every call."""
     torch.manual_seed(0)
