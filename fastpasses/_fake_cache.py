@@ -43,7 +43,6 @@ _ON_WEIGHTS = frozenset(
     )
 )
 _ONLY_FAKE = {FakeTensor}
-_MAX_RECIPES = 20_000
 
 
 def is_pure(op: OpOverload, namespaces: Sequence[str] = PURE_NAMESPACES) -> bool:
@@ -95,12 +94,12 @@ class Call:
 class ResultCache:
     """Remembers results of the operators that ``is_pure`` accepts, while it is open."""
 
-    def __init__(self, is_pure: Callable[[OpOverload], bool]) -> None:
+    def __init__(self, is_pure: Callable[[OpOverload], bool], capacity: int = 20_000) -> None:
         self._is_pure = is_pure
+        self._capacity = capacity
         self._is_open = False
         self._recipes: dict[tuple[Any, ...], Recipe | None] = {}
-        # By id, as operators hash in Python. Holding the operator keeps its id its own.
-        self._verdicts: dict[int, tuple[bool, object]] = {}
+        self._verdicts: dict[OpOverload, bool] = {}
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -116,11 +115,11 @@ class ResultCache:
 
     def accepts(self, op: Any) -> bool:
         """Whether calls of ``op`` may be remembered."""
-        if (known := self._verdicts.get(id(op))) is None:
-            if not self._is_open or type(op) is not OpOverload:
-                return False
-            known = self._verdicts[id(op)] = self._is_pure(op), op
-        return known[0]
+        if not self._is_open or type(op) is not OpOverload:
+            return False
+        if (verdict := self._verdicts.get(op)) is None:
+            verdict = self._verdicts[op] = self._is_pure(op)
+        return verdict
 
     def look_up(
         self,
@@ -144,7 +143,7 @@ class ResultCache:
         ):
             return None
         key = [
-            id(op),
+            op,
             context,
             op and len(op.py_kernels),  # Export overrides composite operators for a while.
             _C._len_torch_dispatch_stack(),
@@ -177,7 +176,7 @@ class ResultCache:
         """
         if call.key in self._recipes or not self._is_open:
             return
-        if len(self._recipes) >= _MAX_RECIPES:
+        if len(self._recipes) >= self._capacity:
             self._recipes.clear()
         try:
             self._recipes[call.key] = Recipe(result, call.mode, call.inputs, allow_views)

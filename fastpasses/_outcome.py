@@ -39,6 +39,7 @@ def run(lower: Callable[[], Any], parts_of: Callable[[Any], dict[str, object]]) 
             result, error = lower(), None
         except Exception as raised:
             result, error = None, raised
+    parts: dict[str, object]
     parts = parts_of(result) if error is None else {"the error": _chain(error)}
     parts["the warnings"] = sorted({_text(w.category, w.message) for w in caught})
     return Outcome(parts, error)

@@ -166,7 +166,8 @@ class _Trace:
         self._fake_mode = _C._get_dispatch_mode(_KEYS.FAKE)
         if node.target is operator.getitem:
             return _run_node.stock(interpreter, node)
-        table, key, inputs = self._table(node, proxy_mode), None, []
+        table, key = self._table(node, proxy_mode), None
+        inputs: list[Value] = []
         with _without_modes():
             if table is not None:
                 with suppress(Indescribable):

@@ -28,7 +28,7 @@ from fastpasses._optimization import Optimization, Patch
 _DELEGATE = "torch._higher_order_ops.executorch_call_delegate"
 _run = Patch(f"{_DELEGATE}:call_delegate_cpu")
 
-_cache = ResultCache(is_pure)
+_cache = ResultCache(is_pure, capacity=256)  # A key is as large as a graph.
 
 
 def _describe_program(program: Any, mode: Any) -> tuple[Any, ...]:

@@ -2,7 +2,7 @@
 
 Replaces ``Graph.create_node``, under every replay, copy and trace. It walks the arguments only to
 warn about raw symbolic values, and a look at their types settles that. Turning an operator's name
-into a node's takes a regular expression, so the answers are kept.
+into a node's takes two regular expressions, so the answers are kept.
 
 Steps aside for arguments other than nodes, literals and lists of them, and for graphs whose module
 watches the creation of nodes.
@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch.fx import Graph, Node
+from torch.fx import graph as fx_graph
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 
 from fastpasses._operators import LITERALS
@@ -37,6 +38,29 @@ def _are_plain(values: Iterable[Any]) -> bool:
     return True
 
 
+@functools.lru_cache(maxsize=16_384)
+def _stem_and_number(name: str) -> tuple[str, int | None] | None:
+    """Split ``add_3`` into its parts; None for a name that upstream would have to repair."""
+    if (match := fx_graph._name_regex.match(name)) is None or name in fx_graph._illegal_names:
+        return None
+    return match[1], None if match[2] is None else int(match[2])
+
+
+def _claim(names: Any, wish: str) -> str:
+    """Take ``wish`` or, if that is in use, its stem with the next free number."""
+    if not OPTIMIZATION.active or type(wish) is not str or not (parts := _stem_and_number(wish)):
+        return names.create_name(wish, None)
+    (stem, number), used, name = parts, names._used_names, wish
+    if number is None or wish in used:
+        number = names._base_count.get(stem, 0)
+    while name in used:
+        number += 1
+        name = f"{stem}_{number}"
+    used.add(name)
+    names._base_count[stem] = number
+    return name
+
+
 @_create_node.stand_in
 def _add_node(
     self: Graph,
@@ -54,7 +78,7 @@ def _add_node(
     ):
         return _create_node.stock(self, op, target, args, kwargs, name, type_expr)
     names = self._graph_namespace
-    name = names.create_name(self._target_to_str(target) if name is None else name, None)
+    name = _claim(names, self._target_to_str(target) if name is None else name)
     node = Node(self, name, op, target, args or (), kwargs or _NO_KWARGS, type_expr)
     names.associate_name_with_obj(name, node)
     self._insert(node)
@@ -79,12 +103,17 @@ def _forgetting() -> Iterator[None]:
         yield
     finally:
         _known_snake_case.cache_clear()
+        _stem_and_number.cache_clear()
 
 
 OPTIMIZATION = Optimization(
     summary="add nodes to a graph without walking their arguments as pytrees",
     trigger="executorch.exir",
     patches=[_create_node, _snake_case],
-    relies_on=["torch.fx.graph:Graph.owning_module"],
+    relies_on=[
+        "torch.fx.graph:Graph.owning_module",
+        "torch.fx.graph:_Namespace.create_name",
+        "torch.fx.graph:_name_regex",
+    ],
     while_on=_forgetting,
 )

@@ -34,7 +34,7 @@ def _text_of(target: object) -> str:
 
 
 @_init.stand_in
-def _record(self: NodeSource, node: Node | None, pass_name: str = "", action: Any = None) -> None:
+def _record(self: NodeSource, node: Any, pass_name: str = "", action: Any = None) -> None:
     if type(node) is not Node or type(action) is not NodeSourceAction:
         return _init.stock(self, node, pass_name, action)
     history = node.meta.get("from_node", [])

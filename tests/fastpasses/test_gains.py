@@ -1,0 +1,158 @@
+"""One budget for each optimization: work that stock does, and that it must not."""
+
+import gc
+
+import pytest
+import torch
+from executorch.backends.xnnpack._passes.convert_to_sdpa import ConvertToSDPAPass
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
+from executorch.exir import to_edge, to_edge_transform_and_lower
+from executorch.exir._serialize._dataclass import _DataclassEncoder
+from executorch.exir.dialects._ops import ops
+from executorch.exir.pass_base import ExportPass
+from executorch.exir.passes.spec_prop_pass import SpecPropPass
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torchao.quantization.pt2e.observer import HistogramObserver
+
+import fastpasses
+from pytest_lowerbudget import count_calls, max_calls, workloads
+from tests.fastpasses import oracle
+
+LAYERS = 10
+
+
+def replays():
+    module = to_edge(workloads.depth(LAYERS)).exported_program().graph_module
+
+    def run():
+        current = module
+        for _ in range(3):
+            current = ExportPass()(current).graph_module
+
+    return run
+
+
+def graph_copy():
+    graph = workloads.depth(LAYERS).graph
+    return lambda: torch.fx.Graph().graph_copy(graph, {})
+
+
+def decomposition():
+    program = workloads.parameters(LAYERS)
+    return lambda: program.run_decompositions({})
+
+
+def specs():
+    """Upstream defines a named tuple for each dim order that it works out."""
+    module = to_edge(workloads.depth(LAYERS)).exported_program().graph_module
+    return lambda: SpecPropPass()(module)
+
+
+def annotation():
+    from executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils import OP_TO_ANNOTATOR
+
+    module = workloads.parameters(1).module()
+    return lambda: OP_TO_ANNOTATOR["conv_bn"](module, None, None)
+
+
+def attention_search():
+    program = to_edge(workloads.depth(1)).exported_program()
+    return lambda: ConvertToSDPAPass(program)(program.graph_module)
+
+
+def encoding():
+    nodes = [schema.XNode(schema.XNNAdd(0, 1, 2, 0), index) for index in range(LAYERS)]
+    return lambda: _DataclassEncoder().encode(nodes)
+
+
+def tosa_calls():
+    import executorch.backends.arm.tosa.dialect  # noqa: F401
+    from executorch.backends.arm.tosa.specification import TosaLoweringContext, TosaSpecification
+
+    def run():
+        spec = TosaSpecification.create_from_string("TOSA-1.0+FP")
+        with TosaLoweringContext(spec), FakeTensorMode():
+            x = torch.empty(2, 2)
+            for _ in range(LAYERS):
+                ops.backend.tosa.MUL.default(x, x)
+
+    return run
+
+
+def partitioning():
+    return lambda: XnnpackPartitioner()._check_if_called_from_to_backend()
+
+
+def delegate_replays():
+    with fastpasses.enabled():
+        program = workloads.parameters(1)
+        edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
+    return lambda: [ExportPass()(edge.exported_program().graph_module) for _ in range(4)]
+
+
+TOSA_MUL = "executorch.backends.arm.tosa.dialect.ops.binary_elementwise:MUL"
+FAKE_DISPATCH = "torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl"
+PATTERN_EXPORT = "torchao.quantization.pt2e.utils:_get_aten_graph_module_for_pattern"
+PATTERN_SEARCH = "torch.fx.passes.utils.matcher_utils:SubgraphMatcher.match"
+FUNCTIONALIZED = (
+    "torch._subclasses.functional_tensor:FunctionalTensorMode._sync_view_replay_annotations"
+)
+
+GAINS = [
+    ("decomposition_setup", decomposition, "torch._ops:OperatorBase.py_impl", 2_000),
+    ("decomposition_trace", decomposition, FUNCTIONALIZED, 4),
+    ("delegate_results", delegate_replays, "torch.export:ExportedProgram.module", 1),
+    ("fake_results", replays, FAKE_DISPATCH, 6),
+    ("graph_building", graph_copy, "torch.utils._pytree:tree_is_leaf", 0),
+    ("lazy_code", replays, "recompile", 0),
+    ("provenance", replays, "executorch.exir.dialects.edge._ops:EdgeOpOverload.__repr__", 3),
+    ("quantizer_patterns", annotation, PATTERN_EXPORT, 0),
+    ("replay", replays, "torch.fx.proxy:TracerBase.create_proxy", 0),
+    ("serialization", encoding, "typing:get_type_hints", 2),
+    ("static_shapes", specs, "collections:namedtuple", 4),
+    ("tosa_results", tosa_calls, TOSA_MUL, 1),
+    ("xnnpack_caller", partitioning, "inspect:stack", 0),
+    ("xnnpack_patterns", attention_search, PATTERN_SEARCH, 0),
+]
+
+
+@pytest.mark.parametrize(("name", "build", "counter", "budget"), GAINS, ids=[g[0] for g in GAINS])
+def test_gain(name, build, counter, budget):
+    run = build()
+    with oracle.no_trace_log():
+        with count_calls(counter) as stock:
+            run()
+        assert stock[counter] > 3 * budget
+        with fastpasses.enabled(only=[name]), max_calls(counter, budget):
+            assert fastpasses.status()[name].state == "on"
+            run()
+
+
+def test_histogram_search():
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return func(*args, **(kwargs or {}))
+
+    observer = HistogramObserver()
+    observer(torch.arange(8.0) ** 2)
+    with count_calls(Watch.__torch_function__) as stock, Watch():
+        observer.calculate_qparams()
+    assert stock[Watch.__torch_function__] > 50_000
+    budget = max_calls(Watch.__torch_function__, 1_000)
+    with fastpasses.enabled(only=["histogram_search"]), budget, Watch():
+        observer.calculate_qparams()
+
+
+def test_garbage_collection():
+    def collections():
+        before = gc.get_stats()[0]["collections"]
+        kept = [[] for _ in range(100_000)]
+        del kept
+        return gc.get_stats()[0]["collections"] - before
+
+    thresholds = gc.get_threshold()
+    assert collections() > 30
+    with fastpasses.enabled(only=["garbage_collection"]):
+        assert collections() <= 3
+    assert gc.get_threshold() == thresholds

@@ -1,0 +1,35 @@
+"""A block that stays open keeps no more of a lowering alive than stock does."""
+
+import gc
+import weakref
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+import fastpasses
+from tests.fastpasses import oracle
+from tests.fastpasses.programs import PROGRAMS
+
+
+def test_graphs_weights_and_fake_tensors_are_freed_inside_the_block():
+    def lower():
+        program = PROGRAMS["tied_weights"]()
+        oracle.lower(program, "xnnpack", etrecord=False)
+        return [weakref.ref(thing) for thing in (program, *program.state_dict.values())]
+
+    def census():
+        gc.collect()
+        return sum(type(o) in (torch.fx.Node, FakeTensor) for o in gc.get_objects())
+
+    def growth():
+        references = lower()
+        before = census()
+        lower()
+        return census() - before, sum(reference() is not None for reference in references)
+
+    with oracle.no_trace_log():
+        stock = growth()  # Upstream keeps some of its own.
+        with fastpasses.enabled():
+            fast = growth()
+    assert fast[0] <= stock[0]
+    assert fast[1] <= stock[1]
