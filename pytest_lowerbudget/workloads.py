@@ -7,7 +7,8 @@ counts follow the graph and not the data. This module imports torch.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -52,7 +53,7 @@ def parameters(n: int) -> ExportedProgram:
     def layer() -> list[nn.Module]:
         return [nn.Linear(_WIDTH, _WIDTH), nn.ReLU()]
 
-    return _exported(lambda: nn.Sequential(*(m for _ in range(n) for m in layer())), (1, _WIDTH))
+    return _exported(lambda: _stack(m for _ in range(n) for m in layer()), (1, _WIDTH))
 
 
 def partitions(n: int) -> ExportedProgram:
@@ -61,7 +62,7 @@ def partitions(n: int) -> ExportedProgram:
     def layer() -> nn.Module:
         return nn.Sequential(nn.Linear(_WIDTH, _WIDTH), _Function(lambda x: x.sort().values))
 
-    return _exported(lambda: nn.Sequential(*(layer() for _ in range(n))), (1, _WIDTH))
+    return _exported(lambda: _stack(layer() for _ in range(n)), (1, _WIDTH))
 
 
 def constants(n: int) -> ExportedProgram:
@@ -70,7 +71,7 @@ def constants(n: int) -> ExportedProgram:
     def layer() -> nn.Module:
         return nn.Sequential(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU())
 
-    return _exported(lambda: nn.Sequential(*(layer() for _ in range(n))), _IMAGE)
+    return _exported(lambda: _stack(layer() for _ in range(n)), _IMAGE)
 
 
 def fan_out(n: int) -> ExportedProgram:
@@ -87,7 +88,7 @@ def fan_out(n: int) -> ExportedProgram:
 
 def transformer(n: int) -> ExportedProgram:
     """n attention and MLP blocks, about 40 nodes each: every axis at once. Keep n small."""
-    return _exported(lambda: nn.Sequential(*(_Block() for _ in range(n))), (1, 3, _WIDTH))
+    return _exported(lambda: _stack(_Block() for _ in range(n)), (1, 3, _WIDTH))
 
 
 def run_pass(make_pass: Callable[..., Any], workload: _Workload, *, edge: bool = True) -> _Build:
@@ -124,6 +125,11 @@ def lowering(workload: _Workload, backend: str = "xnnpack") -> _Build:
         return lambda: lower(program)
 
     return build
+
+
+def _stack(layers: Iterable[nn.Module]) -> nn.Module:
+    """ExecuTorch 1.4.1 cannot fuse a batch norm whose weight's name starts with a digit."""
+    return nn.Sequential(OrderedDict((f"layer{i}", layer) for i, layer in enumerate(layers)))
 
 
 def _exported(make: Callable[[], nn.Module], shape: tuple[int, ...]) -> ExportedProgram:

@@ -15,9 +15,9 @@ from pytest_lowerbudget._catalogue.registry import Choice, Registry
 from pytest_lowerbudget._counting.choosing import Chooser
 from pytest_lowerbudget._counting.recorder import Recorder
 from pytest_lowerbudget._counting.within import scope_name
-from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError, suggestion
+from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
 from pytest_lowerbudget._records import BudgetRecord
-from pytest_lowerbudget._verdict.budget import OPTIONS, Budget, Case, parse
+from pytest_lowerbudget._verdict.budget import Budget, Case, check_is_no_typo, parse
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -30,7 +30,8 @@ class Enforcement:
         self._scopes: dict[object, list[tuple[Case, Choice, BudgetRecord]]] = {}
         self.records: list[BudgetRecord] = []
         for budget in budgets:
-            _check_keyword(budget.counter, registry)
+            if isinstance(budget.counter, str) and budget.counter not in registry.choices:
+                check_is_no_typo(budget.counter)
             choice = chooser.choose(budget.counter)
             scope = "" if budget.within is None else scope_name(budget.within)
             nodes = None if budget.nodes is None else graphs.declared_size(budget.nodes)
@@ -71,15 +72,6 @@ class Enforcement:
         if failures:
             raise BudgetExceeded("\n".join(failures))
         warn_of_unseen(measurements.values())
-
-
-def _check_keyword(name: object, registry: Registry) -> None:
-    if (
-        isinstance(name, str)
-        and name not in registry.choices
-        and (hint := suggestion(name, OPTIONS))
-    ):
-        raise MeasurementError(f"{name!r} is neither a counter nor an argument of max_calls.{hint}")
 
 
 class _MaxCalls:

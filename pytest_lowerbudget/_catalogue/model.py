@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 RESERVED = ("at_least", "each", "nodes", "per_node", "plus", "sizes", "than", "within")
@@ -23,9 +23,8 @@ class Counter:
 
     name: str
     targets: Sequence[object]
-    _: KW_ONLY
-    work: Callable[..., int] | None = None
-    advice: str = ""
+    work: Callable[..., int] | None = field(default=None, kw_only=True)
+    advice: str = field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.isidentifier()) or self.name in RESERVED:

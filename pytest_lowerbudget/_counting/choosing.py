@@ -43,6 +43,9 @@ class Chooser:
                 raise MeasurementError(f"two counters are named {asked.name!r}")
             return Choice(asked.name, (Definition.of(asked),))
         if isinstance(asked, str) and ":" not in asked:
+            for _, earlier in self._chosen:
+                if asked not in self._registry.choices and asked in earlier.definitions[0].names:
+                    return Choice(asked, earlier.definitions)  # The .work of a Counter object.
             return self._registry.named(asked)
         name = asked if isinstance(asked, str) else targets.of_object(asked)[0].name
         if self.find(name) is not None:  # Two closures of one function, or a path and its object.

@@ -28,7 +28,7 @@ class Watcher:
         self.errors: list[Exception] = []
         self._undo = ExitStack()
         self._closed = False
-        self._attached: dict[tuple[int, int, object], Target] = {}
+        self._attached: dict[tuple[int, int, object], list[Target]] = {}
         self._by_module: dict[str, list[Callable[[], None]]] = {}
         self._on_any_module: list[Callable[[str], None]] = []
         self._awaited: dict[str, tuple[str, bool]] = {}
@@ -65,17 +65,23 @@ class Watcher:
     def attach(self, target: Target, on_call: OnCall, *, exits: bool, key: object = None) -> None:
         """Listen to a target, once for each ``key``, which is the listener unless given."""
         identity = id(target.code), id(target.closure), key or on_call
-        if self._closed or identity in self._attached:
+        known = self._attached.setdefault(identity, [])
+        if self._closed or any(target.functions == other.functions for other in known):
             return
         if exits and target.suspends:
             raise MeasurementError(
                 f"{target.name} is a generator or coroutine, so it has no inside"
             )
-        self._attached[identity] = target
-        owned = (
-            on_call if target.closure is None else lambda f: on_call(f) if target.owns(f) else None
+
+        def if_owned(frame: FrameType) -> OnExit | None:
+            return on_call(frame) if target.owns(frame) else None
+
+        heard = on_call if target.closure is None else if_owned
+        # A class made twice has new functions with old code: they need probes, but no second ear.
+        listener = Listener(
+            (lambda _: None) if known else heard, self._failed, exits, target.functions
         )
-        listener = Listener(owned, self._failed, exits, target.functions)
+        known.append(target)
         hooks.attach(target.code, listener)
         self._undo.callback(hooks.detach, target.code, listener)
 

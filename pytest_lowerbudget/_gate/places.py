@@ -39,6 +39,15 @@ def relative(path: Path, start: Path) -> str:
         return Path(real).as_posix()
 
 
+def origin(manifest: Manifest, here: Path) -> Path:
+    """Return the folder here that matches the one a worker ran in.
+
+    xdist copies a tree to a remote worker, and runs it from the folder above.
+    """
+    files = manifest["tests"]
+    return next((f for f in (here, *here.parents) if all((f / x).exists() for x in files)), here)
+
+
 def nearest(files: Iterable[Path], here: Path) -> Path | None:
     """Return the one baseline at or above these test files, if there is any."""
     found = set()

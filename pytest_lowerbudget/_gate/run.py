@@ -24,11 +24,11 @@ class Mode(NamedTuple):
 
 
 class GatedRun:
-    """Test files are given by their path from ``here``, the folder that the run started in."""
+    """``here`` is the folder that the run started in. Files are given as in the manifest."""
 
     def __init__(self, mode: Mode, named: Path | None, here: Path) -> None:
         self._mode = mode
-        self._here = here
+        self._here = self._origin = here
         self._is_named = named is not None
         self._path = named or here / places.FILE_NAME
         self._baseline: Baseline | None = None
@@ -59,7 +59,10 @@ class GatedRun:
         update.check_mode(self._path, self._baseline, self._mode.fastpasses)
 
     def _key(self, file: str, name: str) -> str:
-        return f"{relative(self._here / file, self._path.parent)}::{name}"
+        return f"{relative(self._origin / file, self._path.parent)}::{name}"
+
+    def path_of(self, file: str) -> str:
+        return relative(self._origin / file, self._here)
 
     def _collected(self) -> set[str]:
         tests = self._manifest["tests"] if self._manifest else {}
@@ -69,10 +72,11 @@ class GatedRun:
         """Find the baseline of the collected tests. All workers collect the same ones."""
         if self.has_begun:
             return
-        here = self._here
+        here, origin = self._here, places.origin(manifest, self._here)
+        self._origin = origin
         if not self._is_named:
-            files = [here / file for file in manifest["tests"]]
-            files = files or [here / folder / "_" for folder in manifest["folders"]]
+            files = [origin / file for file in manifest["tests"]]
+            files = files or [origin / folder / "_" for folder in manifest["folders"]]
             found = places.nearest(files, here)
             self._path = found or places.new_home(files, [rootdir, here])
             if found or self._mode.tighten:
@@ -81,7 +85,7 @@ class GatedRun:
         if self._baseline is None:
             return
         entries = self._baseline.tests
-        self._stale = places.gone(entries, manifest, here, self._path.parent)
+        self._stale = places.gone(entries, manifest, origin, self._path.parent)
         must_match = self._is_named and manifest["tests"] and not self._mode.update
         if must_match and self._collected().isdisjoint(entries):
             self._manifest = None

@@ -84,7 +84,7 @@ class Attempt:
             self.subtest_failed |= report.failed
             return
         verdict, self._verdict = self._verdict, None
-        if report.failed and verdict is not None:
+        if verdict is not None:
             # A marker's verdict comes after the test has returned, so a traceback shows nothing.
             _shorten(report, verdict)
         unjudged = self._enforcement.records and not (self._is_judged or self.subtest_failed)

@@ -63,7 +63,11 @@ class Controller:
 
     def _accepting(self, file: str, name: str) -> str:
         config, settings = self._config, self._settings
-        words = ["pytest", f"{file}::{name.removeprefix(DOCTEST)}", "--lowerbudget-update"]
+        words = [
+            "pytest",
+            f"{self._run.path_of(file)}::{name.removeprefix(DOCTEST)}",
+            "--lowerbudget-update",
+        ]
         if settings.baseline is not None:
             baseline = relative(settings.baseline, config.invocation_params.dir)
             words.append(f"--lowerbudget-baseline={baseline}")

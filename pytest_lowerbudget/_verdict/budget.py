@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._errors import MeasurementError, suggestion
 from pytest_lowerbudget._measurement import Counts, Measurement
 from pytest_lowerbudget._verdict.explain import happened, plural, where
 
@@ -65,12 +65,20 @@ def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Budget]
     _check_options(options)
     for counter, limit in limits:
         if limit is not None:
+            if type(limit) is not int and isinstance(counter, str):
+                check_is_no_typo(counter)
             _check_count(f"the limit of {_written(counter)}", limit)
             if limit < options.get("at_least", 0):
                 raise MeasurementError(
                     f"at_least={options['at_least']} is above the limit, {limit}"
                 )
     return [Budget(counter, limit, **options) for counter, limit in limits]
+
+
+def check_is_no_typo(name: str) -> None:
+    """Raise if what was taken for a counter's name is nearly that of an argument."""
+    if hint := suggestion(name, OPTIONS):
+        raise MeasurementError(f"{name!r} is neither a counter nor an argument of max_calls.{hint}")
 
 
 def missing_limit(counter: object = "retrace", unknown: Sequence[str] = ()) -> str:

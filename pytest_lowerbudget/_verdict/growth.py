@@ -111,15 +111,18 @@ def judge(bound: Bound, sizes: Sequence[int], counts: Sequence[int]) -> Growth:
         return Growth.BEYOND
     if _excess(terms, points) <= JITTER:
         return Growth.WITHIN
+    earlier = points[:-1]
+    only_the_last = len(earlier) > len(terms) and _misfit(terms, earlier) <= Fraction(1, 2)
+    if bound is not CONSTANT and _is_stairs(terms, points):
+        return Growth.UNCLEAR if only_the_last else Growth.WITHIN
     if any(_is_explained_by(term, terms, points) for term in bound.faster):
         return Growth.BEYOND
-    jitter = max(JITTER, min(_MOST_JITTER, max(counts) // 50))
-    if _settles(terms, points, jitter) or (bound is not CONSTANT and _is_stairs(terms, points)):
+    if _settles(terms, points, max(JITTER, min(_MOST_JITTER, max(counts) // 50))):
         return Growth.WITHIN
-    earlier = points[:-1]
-    if len(earlier) > len(terms) and _misfit(terms, earlier) <= Fraction(1, 2):
-        return Growth.UNCLEAR
-    return Growth.BEYOND
+    # A count that flattens out, such as log n, bends upward from a falling parabola.
+    if len(terms) > 2 and judge(LINEAR, sizes, counts) is Growth.WITHIN:
+        return Growth.WITHIN
+    return Growth.UNCLEAR if only_the_last else Growth.BEYOND
 
 
 def _thinned(points: _Points) -> _Points:

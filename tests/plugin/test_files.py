@@ -1,0 +1,204 @@
+"""Baseline and report files, through the lowerbudget command."""
+
+import json
+import os
+import shutil
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from pytest_lowerbudget._cli import main
+from pytest_lowerbudget._gate import baseline, files, reports, update
+
+DATA = Path(__file__).with_name("data")
+SAMPLE = (DATA / "baseline-1.json").read_text()
+KEY = "tests/test_ops.py::TestAdd::test_shapes[café]"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs in a folder with old.json, a baseline, and new.json, a report with one more retrace."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(DATA / "baseline-1.json", "old.json")
+    shutil.copy(DATA / "report-1.json", "new.json")
+
+    def run(*arguments):
+        code = main(arguments)
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+def edited(source, target, change):
+    data = json.loads(Path(source).read_bytes())
+    change(data)
+    Path(target).write_text(json.dumps(data))
+
+
+def test_version_1_opens_whole():
+    assert baseline.text(baseline.load(DATA / "baseline-1.json")) == SAMPLE
+    assert reports.load(DATA / "report-1.json") == json.loads((DATA / "report-1.json").read_text())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SAMPLE.encode("utf-8-sig"),
+        SAMPLE.encode("utf-16"),
+        SAMPLE.replace("\n", "\r\n").encode(),
+        json.dumps(json.loads(SAMPLE), indent="\t", ensure_ascii=False, sort_keys=True).encode(),
+        json.dumps(json.loads(SAMPLE), separators=(",", ":")).encode(),
+    ],
+    ids=["bom", "utf-16", "crlf", "tabs", "one-line"],
+)
+def test_a_file_saved_another_way_reads_the_same(tmp_path, content):
+    (tmp_path / "other.json").write_bytes(content)
+    assert baseline.text(baseline.load(tmp_path / "other.json")) == SAMPLE
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('      "retrace": 2,', "<<<<<<< HEAD\n=======", ":25: the file has an unresolved merge"),
+        (SAMPLE[-40:], "", ":33: the file ends too early"),
+        (SAMPLE, "", ":1: the file is empty"),
+        (SAMPLE, "[]", ":1: the top level must be an object, not a list"),
+        (SAMPLE, "[" * 100_000, ":1: the file "),
+        ('"retrace": 2,', '"retrace": 2', ":26: the file is not JSON at column 7"),
+        ('"retrace": 2', '"retrace": "2"', ':25: "tests" > "tests/test_ops.py::TestAdd'),
+        ('"retrace": 2', '"retrace": -2', "must be a whole number, 0 or more, not -2"),
+        ('"retrace": 2', '"retrace": true', "must be a whole number, 0 or more, not true"),
+        ('"retrace": 2', '"retrace": NaN', "must be a whole number, 0 or more, not NaN"),
+        ('"retrace in Fuse"', '"retrace in Fold"', ':28: duplicate key "retrace in Fold"'),
+        ('"format": 1', '"format": 2', ':2: "format" is version 2, and this release reads up to 1'),
+        ('"format": 1,', "", 'lacks the key "format"'),
+        ('"tolerance"', '"tolerence"', ':13: "tolerence" is not a known key. Did you mean \'tol'),
+        ('"5%"', '"five"', ':15: "tolerance" > "retrace.work" must be a whole number, a share'),
+        ('"*": 0', '"retrase": 0', "is not among the \"counters\". Did you mean 'retrace'"),
+        ("caf\\u00e9", "caf\udce9", ":21: the file is not utf-8 text"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_file_is_named_with_the_place_and_left_alone(command, old, new, message):
+    content = SAMPLE.replace(old, new).encode("utf-8", "surrogateescape")
+    Path("old.json").write_bytes(content)
+    for arguments in (["diff", "old.json", "new.json"], ["merge", "new.json", "--update=old.json"]):
+        code, output = command(*arguments)
+        assert code == 2
+        assert output.startswith("lowerbudget: error: old.json:")
+        assert message in output
+    assert Path("old.json").read_bytes() == content
+
+
+def test_a_file_over_the_size_limit_is_refused(command):
+    os.truncate("old.json", files.SIZE_LIMIT + 1)
+    assert "over the size limit" in command("diff", "old.json", "new.json")[1]
+
+
+def test_diff_takes_either_kind_on_either_side(command):
+    code, output = command("diff", "old.json", "new.json")
+    assert code == 1
+    assert [KEY, "retrace", "2", "3", "+1", "in", "Added"] in map(str.split, output.splitlines())
+    code, output = command("diff", "new.json", "old.json")
+    assert (code, "1 improved" in output) == (0, True)
+    assert command("diff", "new.json", "new.json")[0] == command("diff", *["old.json"] * 2)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda report: report.update(fastpasses=True), "never mixed"),
+        (lambda report: report.update(tests={}), "no measured test in common"),
+        (lambda report: report["counters"].remove("retrace"), "did not count retrace"),
+        (lambda report: report["tests"][KEY].update(gate="odd"), '"gate" must be "same" or'),
+        (lambda report: report.update(format=2), "upgrade pytest-lowerbudget"),
+    ],
+)
+def test_diff_refuses_what_it_cannot_compare(command, change, message):
+    edited("new.json", "new.json", change)
+    code, output = command("diff", "old.json", "new.json")
+    assert (code, message in output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda report: report.update(fastpasses=True), "never mixed"),
+        (lambda report: report["versions"].update(torch="9"), "different versions"),
+        (lambda report: report["tests"][KEY]["counts"].update(retrace=9), "other counts"),
+        (lambda report: report.pop("kind"), "is not that of a report"),
+    ],
+)
+def test_merge_refuses_shards_that_do_not_belong_together(command, change, message):
+    edited("new.json", "other.json", change)
+    code, output = command("merge", "new.json", "other.json", "--update=old.json")
+    assert (code, message in output) == (2, True)
+    assert Path("old.json").read_text() == SAMPLE
+
+
+def test_merge_records_what_passed_and_drops_nothing(command):
+    edited(
+        "new.json", "new.json", lambda report: report["tests"].pop("tests/test_ops.py::test_fast")
+    )
+    edited(
+        "new.json", "failed.json", lambda r: r["tests"][KEY].update(outcome="failed", counts=None)
+    )
+    assert command("merge", "new.json", "failed.json", "--update=old.json")[0] == 0
+    assert Path("old.json").read_text() == SAMPLE
+    assert command("merge", "new.json", "--update=old.json", "--json=all.json")[0] == 0
+    tests = json.loads(Path("old.json").read_text())["tests"]
+    assert {key: facts.get("retrace") for key, facts in tests.items()} == {
+        KEY: 3,
+        "tests/test_ops.py::test_fast": None,
+    }
+    assert command("diff", "old.json", "all.json")[0] == 0
+
+
+def test_merge_keys_tests_by_their_path_from_the_baseline(command):
+    Path("tests").mkdir()
+    Path("tests/test_ops.py").touch()
+    command("merge", "new.json", "--update=tests/lowerbudget.json")
+    assert (
+        "test_ops.py::test_fast" in json.loads(Path("tests/lowerbudget.json").read_text())["tests"]
+    )
+
+
+def test_an_update_keeps_a_link_and_its_permissions(command):
+    os.chmod("old.json", 0o640)
+    os.symlink("old.json", "link.json")
+    command("merge", "new.json", "--update=link.json")
+    assert Path("link.json").is_symlink()
+    assert "Added" in Path("old.json").read_text()
+    assert os.stat("old.json").st_mode & 0o777 == 0o640
+    assert sorted(os.listdir()) == ["link.json", "new.json", "old.json"]
+
+
+def test_a_write_that_fails_leaves_the_old_file(command, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert "No space left" in command("merge", "new.json", "--update=old.json")[1]
+    assert Path("old.json").read_text() == SAMPLE
+    assert sorted(os.listdir()) == ["new.json", "old.json"]
+
+
+@pytest.mark.parametrize("has_fcntl", [True, False])
+def test_many_updates_at_once_lose_nothing(tmp_path, monkeypatch, has_fcntl):
+    if not has_fcntl:
+        pytest.importorskip("filelock")
+        monkeypatch.setitem(sys.modules, "fcntl", None)
+    path, report = tmp_path / "lowerbudget.json", reports.load(DATA / "report-1.json")
+    run = reports.as_baseline(report)
+    threads = [
+        threading.Thread(target=update.record, args=(path, run, {f"t::{n}": report["tests"][KEY]}))
+        for n in range(16)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(baseline.load(path).tests) == 16
+    assert os.listdir(tmp_path) == [path.name]

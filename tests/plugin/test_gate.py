@@ -1,0 +1,323 @@
+"""The baseline, through whole pytest runs."""
+
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.plugin import standin
+
+XDIST = ["-p", "xdist", "-n", "2"]
+TESTS = """
+    import os
+    EXTRA = [type("Added", (ExportPass,), {})] * int(os.getenv("EXTRA", 0))
+    FEWER = int(os.getenv("FEWER", 0))
+
+    def test_a(): lower(Noop, *EXTRA)
+    def test_b(): lower(*[Double, Scan][FEWER:])
+
+    @pytest.mark.parametrize("n", [1, 2])
+    def test_c(n): lower(Noop, *EXTRA, n=n)
+
+    def test_idle(): pass
+"""
+KEYS = [f"test_it.py::test_{name}" for name in ("a", "b", "c[1]", "c[2]", "idle")]
+WITH_EXTRA = {"test_a", "test_c[1]", "test_c[2]"}
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return {}
+
+
+@pytest.fixture
+def gated(suite, recorded):
+    """The suite, with a baseline of TESTS."""
+    suite.write(TESTS)
+    if not recorded:
+        assert suite.run("--lowerbudget-update").code == 0
+        recorded["bytes"] = (suite.path / "lowerbudget.json").read_bytes()
+    (suite.path / "lowerbudget.json").write_bytes(recorded["bytes"])
+    return suite
+
+
+def content(suite, name="lowerbudget.json"):
+    return (suite.path / name).read_bytes()
+
+
+def test_the_file_holds_the_passes_and_callers(gated):
+    assert list(gated.json()["tests"]) == KEYS
+    facts = gated.json()["tests"]["test_it.py::test_b"]
+    assert facts["retrace in Double"] == 1
+    assert facts["is_param_node from toy:Scan.call"] == 8
+    assert str(gated.path).encode() not in content(gated)
+    run = gated.run("--lowerbudget-strict")
+    assert run.code == 0
+    assert "5 tests against lowerbudget.json: 5 same" in run.output
+
+
+@pytest.mark.parametrize(
+    "flags", [[], [*XDIST, "-p", "rerunfailures", "--reruns=2", "-p", "pytest_cov", "--cov=toy"]]
+)
+def test_an_added_pass_fails_exactly_the_tests_that_run_it(gated, monkeypatch, flags):
+    monkeypatch.setenv("EXTRA", "1")
+    before = content(gated)
+    run = gated.run("--lowerbudget", *flags)
+    assert (run.code, run.named("failed")) == (1, WITH_EXTRA)
+    assert run.messages["test_a"].splitlines()[:3] == [
+        "BudgetExceeded: retrace rose from 1 to 2, against lowerbudget.json",
+        "  +1  in Added",
+        "  +1  from torch.fx.passes.infra.pass_manager:PassManager.__call__",
+    ]
+    assert content(gated) == before
+    command = shlex.split(run.messages["test_c[1]"].rpartition("run: ")[2])
+    assert gated.run(*command[1:]).code == 0
+    assert gated.run("--lowerbudget").named("failed") == WITH_EXTRA - {"test_c[1]"}
+
+
+def test_the_bytes_do_not_depend_on_how_the_tests_were_run(gated, monkeypatch):
+    expected, path = content(gated), gated.path / "lowerbudget.json"
+    reverse = "def pytest_collection_modifyitems(items): items.reverse()"
+    gated.write(reverse, name="conftest.py")
+    for flags in ([], XDIST, ["-c", "/dev/null", "-p", "no:cacheprovider", "test_it.py"]):
+        path.unlink()
+        assert gated.run("--lowerbudget-update", *flags).code == 0
+        assert content(gated) == expected
+    path.unlink()
+    for number, selection in enumerate(["test_c", "not test_c"]):
+        assert gated.run("-k", selection, f"--lowerbudget-json=shard{number}.json").code == 0
+    assert gated.command("merge", "shard1.json", "shard0.json", "--update", path.name).code == 0
+    assert content(gated) == expected
+    monkeypatch.chdir(gated.path.parent)
+    flags = ["--import-mode=importlib", "--rootdir=.", "-p", "no:cacheprovider"]
+    assert gated.run("--lowerbudget-update", gated.path.name, *flags).code == 0
+    assert content(gated) == expected
+
+
+@pytest.mark.parametrize("copied_to", [".", "{name}"])
+def test_a_worker_needs_no_copy_of_the_baseline(gated, monkeypatch, tmp_path, copied_to):
+    """The worker runs in another tree, which has the tests and nothing else."""
+    folder = tmp_path / copied_to.format(name=gated.path.name)
+    folder.mkdir(exist_ok=True)
+    shutil.copy(gated.path / "test_it.py", folder)
+    monkeypatch.setenv("EXTRA", "1")
+    run = gated.run("--lowerbudget", "-p", "xdist", "-d", f"--tx=popen//chdir={tmp_path}")
+    assert run.named("failed") == WITH_EXTRA
+    assert "run: pytest test_it.py::test_a " in run.messages["test_a"]
+
+
+def test_an_improvement_passes_and_tighten_keeps_only_that(gated, monkeypatch):
+    monkeypatch.setenv("FEWER", "1")
+    run = gated.run("--lowerbudget")
+    assert run.code == 0
+    assert "1 improved, 4 same" in run.output
+    old = gated.json()["tests"]
+    monkeypatch.setenv("EXTRA", "1")
+    gated.write("def test_new(): pass", name="test_new.py")
+    assert gated.run("--lowerbudget-tighten").named("failed") == WITH_EXTRA
+    new = gated.json()["tests"]
+    assert [key for key in new if new[key] != old.get(key)] == ["test_it.py::test_b"]
+    assert new["test_it.py::test_b"]["is_param_node"] == 4
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "failed"),
+    [
+        (4, set()),
+        (2, {"test_a"}),
+        ("100%", set()),
+        ({"*": "any", "retrace": 0}, WITH_EXTRA),
+    ],
+)
+def test_tolerance(gated, monkeypatch, tolerance, failed):
+    gated.edit(tolerance=tolerance)
+    monkeypatch.setenv("EXTRA", "1")
+    assert gated.run("--lowerbudget").named("failed") == failed
+    assert gated.run("--lowerbudget-update").code == 0
+    assert gated.json()["tolerance"] == tolerance
+
+
+def test_strict_fails_a_new_test_a_stale_entry_and_a_missing_file(gated):
+    gated.write("def test_new(): pass", name="test_new.py")
+    assert "1 new" in gated.run("--lowerbudget").output
+    assert gated.run("--lowerbudget-strict").named("failed") == {"test_new"}
+    assert gated.run("--lowerbudget-update", "--lowerbudget-strict").code == 0
+    (gated.path / "test_new.py").unlink()
+    run = gated.run("--lowerbudget-strict", *XDIST)
+    assert (run.code, run.named("failed")) == (1, set())
+    assert "test_new.py::test_new" in run.output
+    (gated.path / "lowerbudget.json").unlink()
+    run = gated.run("--lowerbudget-strict")
+    assert run.code == 1
+    assert "needs a baseline" in run.output
+
+
+def test_a_named_baseline_must_exist_and_match(gated):
+    run = gated.run("--lowerbudget-baseline=missing.json")
+    assert run.code == pytest.ExitCode.USAGE_ERROR
+    assert "missing.json does not exist" in run.output
+    gated.pytester.mkdir("moved")
+    shutil.copy(gated.path / "lowerbudget.json", gated.path / "moved")
+    for flags in ([], XDIST):
+        run = gated.run("--lowerbudget-baseline=moved/lowerbudget.json", *flags)
+        assert run.code == pytest.ExitCode.USAGE_ERROR
+        assert "matches no test" in run.output
+
+
+def test_the_nearest_baseline_is_found_below_the_working_folder(suite, monkeypatch):
+    for folder in ("one", "two"):
+        suite.write(TESTS, name=f"{folder}/test_{folder}.py")
+    assert suite.run("one", "--lowerbudget-update", "--rootdir=one").code == 0
+    monkeypatch.setenv("EXTRA", "1")
+    run = suite.run("--lowerbudget")
+    assert "against one/lowerbudget.json: 3 regressed, 2 same, 5 not gated" in run.output
+    assert suite.run("two", "--lowerbudget-update", "--rootdir=two").code == 0
+    run = suite.run("--lowerbudget")
+    assert run.code == pytest.ExitCode.USAGE_ERROR
+    assert "different baselines" in run.output
+
+
+def test_ini_keys(gated, monkeypatch):
+    (gated.path / "lowerbudget.json").rename(gated.path / "counts.json")
+    keys = "lowerbudget = true\nlowerbudget_baseline = counts.json\nlowerbudget_html = out/r.html"
+    gated.pytester.makeini(f"[pytest]\n{keys}")
+    monkeypatch.setenv("EXTRA", "1")
+    assert gated.run().named("failed") == WITH_EXTRA
+    assert b"Added" in content(gated, "out/r.html")
+
+
+def test_only_tests_that_passed_are_recorded_and_xfailed_ones_on_request(suite, monkeypatch):
+    suite.write("""
+        import os
+
+        @pytest.fixture
+        def broken():
+            yield
+            raise RuntimeError
+
+        def test_passed(): pass
+        def test_failed(): assert False
+        def test_skipped(): pytest.skip()
+        def test_teardown(broken): pass
+
+        @pytest.mark.xfail(strict=True)
+        def test_xfailed():
+            lower(*[Noop] * int(os.getenv("EXTRA", 1)))
+            assert False
+    """)
+    run = suite.run("--lowerbudget-update")
+    assert list(suite.json()["tests"]) == ["test_it.py::test_passed"]
+    assert "--lowerbudget-xfailed gates" in run.output
+    suite.run("--lowerbudget-update", "--lowerbudget-xfailed")
+    monkeypatch.setenv("EXTRA", "2")
+    assert suite.run("--lowerbudget").outcomes["test_xfailed"] == "xfailed"
+    assert suite.run("--lowerbudget-xfailed").outcomes["test_xfailed"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("body", "flags"),
+    [
+        ("pass", ["-k", "test_a"]),
+        ("pass", ["test_it.py::test_a"]),
+        ("assert False", ["-x"]),
+        ("raise KeyboardInterrupt", []),
+        ("import os; os._exit(1)", XDIST),
+    ],
+    ids=["-k", "node-id", "-x", "ctrl-c", "crash"],
+)
+def test_a_partial_run_drops_no_entry(gated, body, flags):
+    gated.write(f"def test_a(): pass\ndef test_b(): {body}\ndef test_idle(): pass")
+    gated.run("--lowerbudget-update", *flags)
+    assert list(gated.json()["tests"]) == KEYS
+    assert gated.json()["tests"]["test_it.py::test_a"] == {}
+
+
+def test_last_failed_drops_no_entry(gated, monkeypatch):
+    monkeypatch.setenv("EXTRA", "1")
+    gated.run("--lowerbudget")
+    assert set(gated.run("--lowerbudget-update", "--lf").outcomes) == WITH_EXTRA
+    assert list(gated.json()["tests"]) == KEYS
+
+
+@pytest.mark.parametrize("source", ["pytest.importorskip('absent')", "import absent"])
+def test_a_file_that_was_not_collected_keeps_its_entries(gated, source):
+    gated.write(source)
+    gated.write("def test_other(): pass", name="test_other.py")
+    gated.run("--lowerbudget-update", "--continue-on-collection-errors")
+    assert list(gated.json()["tests"]) == [*KEYS, "test_other.py::test_other"]
+
+
+def test_a_full_run_removes_what_is_gone(gated):
+    gated.edit(tests=gated.json()["tests"] | {"deleted/test_x.py::test_x": {}})
+    gated.write("def test_a(): pass\ndef test_b(): pytest.skip()")
+    assert "4 removed" in gated.run("--lowerbudget-update", *XDIST).output
+    assert list(gated.json()["tests"]) == KEYS[:2]
+
+
+def test_two_updates_at_once_lose_nothing(suite):
+    """Both have read the baseline before either writes it."""
+    source = """
+        import os, time
+        def test_it():
+            open(__name__ + ".started", "w").close()
+            while not all(os.path.exists(f"test_{n}.started") for n in ("x", "y")):
+                time.sleep(0.01)
+    """
+    command = [sys.executable, "-m", "pytest", "-p", "lowerbudget", "--lowerbudget-update"]
+    files = [suite.write(source, name=f"test_{name}.py") for name in "xy"]
+    runs = [subprocess.Popen([*command, file.name], stdout=subprocess.DEVNULL) for file in files]
+    assert [run.wait(120) for run in runs] == [0, 0]
+    assert list(suite.json()["tests"]) == ["test_x.py::test_it", "test_y.py::test_it"]
+
+
+def test_other_versions_are_compared_and_named(gated, monkeypatch):
+    gated.edit(versions=gated.json()["versions"] | {"executorch": "0.9"})
+    monkeypatch.setenv("EXTRA", "1")
+    assert "executorch 0.9 (now 1.0)" in gated.run("--lowerbudget").messages["test_a"]
+
+
+@pytest.mark.parametrize("flag", ["--lowerbudget", "--lowerbudget-update"])
+def test_the_two_modes_are_never_mixed(gated, flag):
+    before = content(gated)
+    run = gated.run(flag, "--lowerbudget-fast")
+    assert run.code == pytest.ExitCode.USAGE_ERROR
+    assert "recorded with fastpasses off" in run.output
+    assert content(gated) == before
+
+
+def test_a_test_that_changes_its_mode_is_not_compared(gated):
+    gated.write("@pytest.mark.fastpasses\ndef test_a(): pass")
+    assert "ran with it on" in gated.run("--lowerbudget").messages["test_a"]
+    assert gated.run("--lowerbudget-update").code == 0
+    assert gated.json()["pinned"] == {"test_it.py::test_a": True}
+    assert gated.run("--lowerbudget").code == 0
+
+
+@pytest.mark.parametrize("flag", ["--lowerbudget", "--lowerbudget-update"])
+def test_a_counter_whose_function_has_moved_is_no_improvement(gated, monkeypatch, tmp_path, flag):
+    standin.write(tmp_path)
+    source = tmp_path / "torch/fx/graph_module.py"
+    source.write_text(source.read_text().replace("recompile", "regenerate"))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    gated.write("def test_a(): chain(1)")
+    run = gated.run(flag, "-k", "test_a")
+    assert "the counter 'recompile' can't be measured" in run.messages["test_a"]
+    assert gated.json()["tests"]["test_it.py::test_a"]["recompile"] == 3
+
+
+@pytest.mark.parametrize("flags", [["--lowerbudget"], ["--lowerbudget-update", *XDIST]])
+def test_a_damaged_file_stops_the_run_and_is_left_alone(gated, flags):
+    damaged = content(gated).replace(b'  "tests"', b'<<<<<<< HEAD\n  "tests"')
+    (gated.path / "lowerbudget.json").write_bytes(damaged)
+    run = gated.run(*flags)
+    assert run.code == pytest.ExitCode.USAGE_ERROR
+    assert "merge conflict" in run.output
+    assert content(gated) == damaged
+
+
+def test_a_report_never_overwrites_the_baseline(gated):
+    before = content(gated)
+    assert gated.run("--lowerbudget-json=lowerbudget.json").code == pytest.ExitCode.USAGE_ERROR
+    assert content(gated) == before

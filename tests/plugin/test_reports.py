@@ -1,0 +1,133 @@
+"""The forms of the report, from one run with an awkward test id."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from pytest_lowerbudget._gate import reports
+from pytest_lowerbudget._report import markdown, terminal
+
+AWKWARD = "<script>|x *a* _b_ `c` [d](e) &amp; @f"
+KEY = f"test_it.py::test_id[{AWKWARD}]"
+TESTS = f"""
+    import os
+    EXTRA = [type("<b>Pass", (Noop,), {{}})] * int(os.getenv("EXTRA", 0))
+
+    @pytest.mark.parametrize("text", [{AWKWARD!r}])
+    def test_id(text, lowerbudget):
+        lower(Noop, *EXTRA)
+        lowerbudget.assert_scaling(lambda n: lambda: lower(Scan, n=n), is_param_node="O(n)")
+"""
+
+
+class Page(HTMLParser):
+    def __init__(self, source):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+@pytest.fixture(scope="module")
+def made():
+    return {}
+
+
+@pytest.fixture
+def forms(suite, monkeypatch, made):
+    if not made:
+        suite.write(TESTS)
+        suite.run("--lowerbudget-update")
+        monkeypatch.setenv("EXTRA", "1")
+        names = ("json", "markdown", "html")
+        made["terminal"] = suite.run(*(f"--lowerbudget-{n}=out/report.{n}" for n in names)).output
+        made.update({name: suite.path / f"out/report.{name}" for name in names})
+    return made
+
+
+def test_json_follows_its_schema(forms):
+    test = reports.load(forms["json"])["tests"][KEY]
+    assert (test["outcome"], test["gate"]) == ("passed", "regressed")
+    assert test["scaling"][0]["counts"] == test["scaling"][0]["sizes"] == [4, 8, 16, 32]
+    (retrace,) = (change for change in test["changes"] if change["counter"] == "retrace")
+    assert retrace["details"][0] == {"where": "in <b>Pass", "old": 0, "new": 1}
+
+
+def test_user_text_stays_text(forms):
+    rendered = MarkdownIt("commonmark").enable("table").render(forms["markdown"].read_text())
+    for page in (Page(rendered), Page(forms["html"].read_text())):
+        assert KEY in page.texts
+        assert "+1 in <b>Pass" in page.texts
+        assert not {"script", "a", "em"} & set(page.tags)
+    assert KEY in forms["terminal"]
+
+
+def test_the_page_needs_no_network_and_leads_with_regressions(forms):
+    source = forms["html"].read_text()
+    assert not re.search(r"https?:|src=|href=|url\(", source)
+    titles = re.findall(r"<h2.*?>(.*?)</h2>", source)
+    assert titles[:3] == ["Regressions", "By pass", "Count against size"]
+    assert source.count("<circle") == 4
+    assert 'class="bound"' in source
+
+
+def test_a_huge_report_fits_a_comment_and_a_screen(forms):
+    report = json.loads(forms["json"].read_bytes())
+    report["tests"] = {f"{'<' * 300}{n}\n\033[2J": report["tests"][KEY] for n in range(3000)}
+    assert len(markdown.render(report)) < 65_536
+    lines = terminal.summary(report)
+    assert len(lines) < 50
+    assert all(line.isprintable() for line in lines)
+
+
+PROBE = """
+<script>
+const seen = [...document.querySelectorAll("td, .headline, .note, figcaption span")];
+document.title = JSON.stringify({
+  page: getComputedStyle(document.body).backgroundColor,
+  inks: [...new Set(seen.map(element => getComputedStyle(element).color))],
+  cell: document.querySelector("td").textContent,
+  plot: document.querySelector("svg").getBoundingClientRect().height,
+});
+</script>
+"""
+
+
+def luminance(color):
+    channels = [int(value) / 255 for value in re.findall(r"\d+", color)[:3]]
+    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+
+@pytest.mark.parametrize("dark", [False, True])
+def test_the_page_is_readable_in_a_browser(forms, tmp_path, dark):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if browser is None:
+        pytest.skip("chromium is not on the PATH")
+    # The page forbids scripts, so the copy that is measured leaves that rule out.
+    source = re.sub(r"<meta http-equiv.*", "", forms["html"].read_text())
+    (tmp_path / "page.html").write_text(source + PROBE)
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
+    flags += [f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += [f"--blink-settings=preferredColorScheme={0 if dark else 1}"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *flags, (tmp_path / "page.html").as_uri()]
+    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    seen = json.loads(next(text for text in Page(dom).texts if text.startswith('{"page"')))
+    assert (seen["cell"], seen["plot"] > 100) == (KEY, True)
+    assert (luminance(seen["page"]) < 0.5) == dark
+    for ink in seen["inks"]:
+        low, high = sorted(map(luminance, (ink, seen["page"])))
+        assert (high + 0.05) / (low + 0.05) >= 4.5

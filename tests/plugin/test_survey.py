@@ -1,0 +1,186 @@
+"""The survey, on planted faults."""
+
+import gc
+import sys
+import threading
+
+import pytest
+
+from pytest_lowerbudget import (
+    BudgetExceeded,
+    MeasurementError,
+    assert_survey,
+    count_calls,
+    survey,
+)
+
+
+def name(function):
+    return f"{__name__}:{function.__qualname__}"
+
+
+def leaf(x):
+    return x
+
+
+def helper(x):
+    return leaf(x)
+
+
+def scan_with_calls(items):
+    for item in items:
+        helper(item)
+
+
+def scan_with_a_loop(items):
+    return sum(1 for _ in items)
+
+
+def scan_with_while(items):
+    left = len(items)
+    while left:
+        left -= 1
+
+
+def walk(items):
+    yield from items
+
+
+def scan_a_generator(items):
+    for _ in walk(items):
+        pass
+
+
+def scan_from_c(items):
+    return list(map(helper, items))
+
+
+def cubic(items):
+    return [a for a in items for _ in items]
+
+
+def per_node(*scans):
+    def build(n):
+        items = list(range(n))
+
+        def drive():
+            for item in items:
+                for _ in range(50):
+                    helper(item)
+                for scan in scans:
+                    scan(items)
+
+        return drive
+
+    return build
+
+
+def test_linear_work_gives_no_finding():
+    assert survey(per_node()) == []
+
+
+@pytest.mark.parametrize(
+    "scan", [scan_with_calls, scan_with_a_loop, scan_with_while, scan_a_generator, scan_from_c]
+)
+def test_each_kind_of_scan_is_one_finding(scan):
+    (finding,) = survey(per_node(scan))
+    assert (finding.target, finding.growth) == (name(scan), "O(n^2)")
+    assert finding.caller == f"{__name__}:per_node.<locals>.build.<locals>.drive"
+    assert finding.calls == finding.sizes == (4, 8, 16, 32)
+    assert all(count >= n * (n - 1) for count, n in zip(finding.counts, finding.sizes, strict=True))
+    with count_calls(finding.target) as calls:
+        per_node(scan)(3)()
+    assert calls[finding.target] == 3
+
+
+def test_helpers_are_folded_in():
+    (finding,) = survey(per_node(scan_with_calls))
+    assert finding.helpers == (name(helper), name(leaf))
+    assert finding.counts == (20, 72, 272, 1056)
+    assert name(helper) in str(finding)
+
+
+def test_recursion_is_one_finding():
+    def even(depth):
+        return depth and odd(depth - 1)
+
+    def odd(depth):
+        return depth and even(depth - 1)
+
+    (finding,) = survey(lambda n: lambda: [even(depth) for depth in range(n)])
+    assert {finding.target, *finding.helpers} == {name(even), name(odd)}
+
+
+def test_rank_is_by_cost_at_a_real_size_and_not_by_count_now():
+    findings = survey(per_node(cubic, *[scan_with_a_loop] * 100))
+    assert [(f.target, f.growth) for f in findings] == [
+        (name(cubic), "O(n^3)"),
+        (name(scan_with_a_loop), "O(n^2)"),
+    ]
+    assert findings[0].counts[-1] < findings[1].counts[-1]
+    assert findings[1].projected == pytest.approx(100 * 26_000**2, rel=0.01)
+
+
+def test_another_thread_is_surveyed():
+    def build(n):
+        thread = threading.Thread(target=per_node(scan_with_a_loop)(n))
+        return lambda: (thread.start(), thread.join())
+
+    assert [finding.target for finding in survey(build)] == [name(scan_with_a_loop)]
+
+
+def branch(depth):
+    try:
+        return depth and branch(depth - 1) + branch(depth - 1)
+    except Exception:
+        return 0
+
+
+def spin(count):
+    for _ in range(count):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("fault", "build"),
+    [(branch, lambda n: lambda: branch(n)), (spin, lambda n: lambda: spin(2**n))],
+)
+def test_exponential_work_stops_and_is_named(fault, build):
+    tracer = sys.gettrace()
+    (finding,) = survey(build, sizes=(4, 8, 60, 120), step_limit=20_000)
+    assert (finding.target, finding.stopped, finding.sizes) == (name(fault), True, (4, 8, 60))
+    assert "step limit" in str(finding)
+    assert sys.gettrace() is tracer
+    assert gc.isenabled()
+    with pytest.raises(MeasurementError, match="the rest was not surveyed"):
+        assert_survey(build, accept=[name(fault)], sizes=(60, 61, 62, 63), step_limit=20_000)
+
+
+def test_the_assertion_forbids_what_is_not_accepted():
+    build = per_node(scan_with_calls, scan_with_a_loop)
+    assert_survey(build, accept=[f"{__name__}:scan_*"])
+    with pytest.raises(BudgetExceeded, match="found 1 function") as caught:
+        assert_survey(build, accept={name(scan_with_calls): "a reason"})
+    assert name(scan_with_a_loop) in str(caught.value)
+
+
+def test_an_error_in_the_workload_comes_through():
+    tracer = sys.gettrace()
+    with pytest.raises(ZeroDivisionError):
+        survey(lambda n: lambda: 1 / 0)
+    assert sys.gettrace() is tracer
+
+
+@pytest.mark.parametrize(
+    ("build", "keywords", "message"),
+    [
+        (per_node(), {"sizes": (4, 8, 16)}, "too few"),
+        (per_node(), {"step_limit": 0}, "step_limit="),
+        (per_node(), {"accept": "one:name"}, "takes a list"),
+        (lambda n: lambda: None, {}, "no growth to judge"),
+        (lambda n: None, {}, "must return a function"),
+    ],
+)
+def test_a_survey_of_nothing_does_not_pass(build, keywords, message):
+    with pytest.raises(MeasurementError, match=message):
+        assert_survey(build, **keywords)
