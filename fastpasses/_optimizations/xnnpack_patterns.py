@@ -73,7 +73,7 @@ SDPA = Patterns(
 )
 BILINEAR = Patterns(
     bilinear_2d._get_bilinear_2d_graphs,
-    needs=(_aten.index.Tensor, _aten.arange.start_step),
+    needs=(_aten.upsample_bilinear2d.vec,),
     draws=((1, 3, 4, 4),),
 )
 
@@ -110,9 +110,10 @@ OPTIMIZATION = Optimization(
         f"{_XNNPACK}.partition.graphs.bilinear_2d:get_graphs_dict",
         f"{_XNNPACK}.partition.graphs.sdpa:get_graphs",
         f"{_XNNPACK}.utils.configs:get_xnnpack_edge_compile_config",
-        "torch._decomp.decompositions:_upsample_linear",
+        "executorch.exir.tracer:_default_decomposition_table",
         "torch._decomp.decompositions:safe_softmax",
         "torch._decomp.decompositions:scaled_dot_product_flash_attention_for_cpu",
+        "torch.export.decomp_utils:PRESERVED_ATEN_CIA_OPS",
         "torch.fx.passes.utils.matcher_utils:SubgraphMatcher",
     ],
 )

@@ -81,3 +81,14 @@ def test_a_decomposition_of_the_users_own_is_called_every_time():
         return {aten.sin.default: lambda x: x * next(factors)}
 
     assert_decomposes_alike(program, table)
+
+
+def test_the_operators_kernels_are_put_back_after_an_error_too():
+    def refuse(*args):
+        raise LookupError("no decomposition")
+
+    operators = aten.linear.default, aten.upsample_bilinear2d.vec
+    program = thrice(lambda m, x: m.linear(x), linear=nn.Linear(4, 4))
+    before = [dict(op.py_kernels) for op in operators]
+    assert_decomposes_alike(program, lambda: {aten.linear.default: refuse}, fails=True)
+    assert [op.py_kernels for op in operators] == before
