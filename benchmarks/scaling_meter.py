@@ -11,28 +11,34 @@ from pathlib import Path
 from typing import Any
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
+    """Read one of this process's memory figures, such as ``VmRSS``."""
     match = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     assert match is not None
     return int(match[1]) / 1024
 
 
 def metered(step: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
-    """Run ``step``; return its result, its wall time and the resident memory at its peak."""
+    """Run ``step``; return its result, its wall time and the resident memory at its peak.
+
+    ``peak_mb`` leaves out mapped files, which a forked process pages in anew.
+    """
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = _megabytes("VmRSS")
+    before = megabytes("VmRSS")
     start = time.perf_counter()
     result = step()
     seconds = time.perf_counter() - start
-    peak = _megabytes("VmHWM")
-    return result, {"seconds": seconds, "peak_mb": peak, "added_mb": peak - before}
+    peak = megabytes("VmHWM")
+    return result, {
+        "seconds": seconds,
+        "peak_mb": peak - megabytes("RssFile"),
+        "added_mb": peak - before,
+    }
 
 
-def forked(
-    rows: Callable[..., Iterable[Any]], *args: Any, cap: float | None = None
-) -> Iterator[Any]:
-    """Yield what ``rows(*args)`` yields in a forked child, which is ended after ``cap`` seconds."""
+def forked(rows: Callable[..., Iterable[Any]], *args: Any) -> Iterator[Any]:
+    """Yield what ``rows(*args)`` yields in a forked child."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
 
@@ -43,9 +49,8 @@ def forked(
     child = context.Process(target=send_rows)
     child.start()
     sender.close()
-    start = time.monotonic()
     try:
-        while receiver.poll(cap and max(0.0, start + cap - time.monotonic())):
+        while True:
             yield receiver.recv()
     except EOFError:
         child.join()

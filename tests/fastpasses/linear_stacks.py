@@ -8,6 +8,8 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils import OP_TO_
 from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
+from pytest_lowerbudget import workloads
+
 
 class LinearQuantizer(Quantizer):
     """XNNPACK's, less the seconds that it spends on patterns of other operators."""
@@ -22,13 +24,11 @@ class LinearQuantizer(Quantizer):
 
 
 def captured(layers):
-    torch.manual_seed(0)
-    model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(layers)))
-    return torch.export.export(model, (torch.ones(1, 2),)).module()
+    return workloads.parameters(layers).module()
 
 
 def prepared(model):
     """Return the model with its observers, calibrated."""
     model = prepare_pt2e(model, LinearQuantizer())
-    model(torch.ones(1, 2))
+    model(torch.ones(1, 4))
     return model

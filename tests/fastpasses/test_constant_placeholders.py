@@ -4,6 +4,7 @@ import random
 import pytest
 import torch
 from executorch.backends.transforms import utils
+from executorch.exir import passes
 from torch.export.graph_signature import InputKind
 
 from tests.fastpasses.switched import outcome, same_as_stock, wiring
@@ -92,3 +93,20 @@ def test_a_constant_after_a_user_input_is_refused(exported):
             utils.create_constant_placeholder(program, program.graph, "c", KINDS[0], torch.ones(1))
 
     assert "before user input" in same_as_stock(run, "constant_placeholders")[1]
+
+
+@pytest.mark.parametrize("misnamed", [False, True])
+def test_unused_parameters_go_as_in_stock(exported, misnamed):
+    def run():
+        program = copy.deepcopy(exported)
+        weight, bias, *_ = program.graph.nodes
+        bias.replace_all_uses_with(weight)
+        weight.target += "_" * misnamed
+        old = program.graph_signature
+        assert passes.remove_unused_parameters_pass(program) is program
+        new = program.graph_signature
+        shared = new.input_specs[0] is old.input_specs[0], new.output_specs is old.output_specs
+        return [*program.state_dict], repr((old, new)), shared, program.graph_module.code
+
+    first, *_ = same_as_stock(run, "unused_parameters")
+    assert first == (RuntimeError if misnamed else ["linear.weight"])
