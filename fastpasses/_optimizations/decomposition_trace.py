@@ -11,12 +11,11 @@ error is the one that the caller gets.
 
 Steps aside for symbolic shapes, control flow, effects, custom operators and decompositions, tensor
 subclasses, joint graphs, other modes and autocast; and, call by call, for constants, mutation, and
-views in a graph that mutates.
+views in a graph that mutates. A graph with ``custom`` metadata keeps its first run.
 """
 
 from __future__ import annotations
 
-import functools
 import operator
 import threading
 from collections.abc import Iterator
@@ -25,9 +24,7 @@ from typing import Any
 
 import torch
 from torch import _C
-from torch._higher_order_ops.effects import has_effects
 from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.export.exported_program import _special_op_to_preserve_cia
 from torch.export.graph_signature import OutputKind
@@ -38,8 +35,18 @@ from torch.fx.immutable_collections import immutable_list
 from torch.fx.node import map_arg
 
 from fastpasses._expansions import Expansion, Value, is_mutated, value_of
-from fastpasses._fake_cache import PURE_NAMESPACES, RELIES_ON, is_pure
+from fastpasses._fake_cache import RELIES_ON, is_pure
 from fastpasses._fake_recipes import Indescribable, describe
+from fastpasses._graph_facts import (
+    NAMESPACES,
+    are_separate,
+    is_static,
+    is_traceable,
+    is_upstreams,
+    looks_plain,
+    mutates,
+    storages,
+)
 from fastpasses._operators import LITERALS
 from fastpasses._optimization import Optimization, Patch
 
@@ -53,13 +60,6 @@ _create_inputs = Patch("torch.fx._symbolic_trace:Tracer.create_args_for_root")
 _KEYS = _C._TorchDispatchModeKey
 _COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
 _SEQUENCES = (tuple, list, immutable_list)
-# ExecuTorch hides an operator from a table behind a twin with the same schema and kernel.
-_NAMESPACES = (*PURE_NAMESPACES, "EDGE_DO_NOT_DECOMP")
-_UNPREDICTABLE_TAGS = (
-    torch.Tag.data_dependent_output,
-    torch.Tag.dynamic_output_shape,
-    torch.Tag.inplace_view,
-)
 _MAX_EXPANSIONS = 5_000
 
 # Calls that trace to themselves, which they do under any table that leaves their operator alone.
@@ -83,70 +83,20 @@ def _without_modes() -> Iterator[None]:
                 _C._set_dispatch_mode(mode)
 
 
-def _is_static(value: Any) -> bool:
-    if type(value) in _SEQUENCES:
-        return all(map(_is_static, value))
-    if type(value) is FakeTensor:
-        return not value._has_symbolic_sizes_strides and value.layout is torch.strided
-    return type(value) in LITERALS
-
-
-def _is_predictable(op: Any) -> bool:
-    return op is operator.getitem or (
-        type(op) is OpOverload
-        and op.namespace in _NAMESPACES
-        and not any(tag in op.tags for tag in _UNPREDICTABLE_TAGS)
-        and not has_effects(op)
-    )
-
-
-def _is_upstreams(function: Any) -> bool:
-    while type(function) is functools.partial:
-        function = function.func
-    module = getattr(function, "__module__", None) or ""
-    return module.partition(".")[0] in ("torch", "executorch")
-
-
-def _storages(values: Any) -> list[int]:
-    return [_C._storage_id(value) for value in values if isinstance(value, torch.Tensor)]
-
-
-def _are_separate(inputs: list[int], outputs: list[int]) -> bool:
-    return len(set(outputs)) == len(outputs) and set(inputs).isdisjoint(outputs)
-
-
-def _is_traceable(nodes: list[Node]) -> bool:
-    return all(
-        node.op in ("placeholder", "call_function", "output") and _is_static(node.meta.get("val"))
-        for node in nodes
-    ) and all(map(_is_predictable, {node.target for node in nodes if node.op == "call_function"}))
-
-
-def _looks_plain(nodes: list[Node]) -> bool:
-    """Whether the metadata says that no input is mutated and no output is an alias."""
-    inputs = _storages(node.meta.get("val") for node in nodes if node.op == "placeholder")
-    written = _storages(node.meta.get("val") for node in nodes if _mutates(node))
-    outputs = [getattr(node, "meta", {}).get("val") for node in nodes[-1].args[0]]
-    return (
-        set(inputs).isdisjoint(written)
-        and all(type(value) is FakeTensor for value in outputs)
-        and _are_separate(inputs, _storages(outputs))
-    )
-
-
-def _mutates(node: Node) -> bool:
-    return type(node.target) is OpOverload and node.target._schema.is_mutable
-
-
 class _Trace:
     """One call of ``run_decompositions``."""
+
+    # Upstream's, known once the second run has begun.
+    _tracer: Any
+    _functional_mode: Any
+    _fake_mode: Any
 
     def __init__(self, program: Any) -> None:
         nodes, specs = list(program.graph.nodes), program.graph_signature.output_specs
         writes_back = any(spec.kind is not OutputKind.USER_OUTPUT for spec in specs)
         annotated = any("custom" in node.meta for node in nodes)  # A run may add to these.
-        self.skips_first_run = not (writes_back or annotated) and _looks_plain(nodes)
-        self.has_mutation = writes_back or any(map(_mutates, nodes))
+        self.skips_first_run = not (writes_back or annotated) and looks_plain(nodes)
+        self.has_mutation = writes_back or any(map(mutates, nodes))
         self._decomposed: dict[tuple[Any, ...], Expansion | None] = {}
         self._tables: dict[int, Any] = {}
         self._inputs: list[FunctionalTensor] = []
@@ -161,6 +111,7 @@ class _Trace:
         return map_arg(node.args[0], new_tensor) if node.op == "output" else None
 
     def run(self, interpreter: Any, node: Node, proxy_mode: Any) -> Any:
+        """Trace one node of the second run: as an earlier one if possible, else by upstream."""
         env, self._tracer = interpreter.env, proxy_mode.tracer
         self._functional_mode = _C._get_dispatch_mode(_KEYS.FUNCTIONAL)
         self._fake_mode = _C._get_dispatch_mode(_KEYS.FAKE)
@@ -194,7 +145,7 @@ class _Trace:
             return None
         if id(op) not in self._tables:
             composite = op.py_kernels.get(_COMPOSITE, _special_op_to_preserve_cia)
-            if not is_pure(op, _NAMESPACES) or proxy_mode.emulate_precision_casts:
+            if not is_pure(op, NAMESPACES) or proxy_mode.emulate_precision_casts:
                 self._tables[id(op)] = None
             elif (
                 composite is _special_op_to_preserve_cia
@@ -233,7 +184,7 @@ class _Trace:
 
         add(node.args)
         add(tuple(node.kwargs.values()))
-        for identities in ([v.node for v in inputs], _storages(v.fake for v in inputs)):
+        for identities in ([v.node for v in inputs], storages(v.fake for v in inputs)):
             key.extend(map(identities.index, identities))
         return tuple(key), inputs
 
@@ -284,9 +235,8 @@ class _Trace:
         elif node.op == "output":
             if self.skips_first_run:
                 self._check_outputs(list(result) if type(result) in _SEQUENCES else [result])
-        elif (
-            not self.has_mutation
-        ):  # Batch norm writes to its statistics, whatever its schema says.
+        elif not self.has_mutation:
+            # Batch norm writes to its statistics, whatever its schema says.
             arguments = [env[source] for source in node.all_input_nodes]
             if any(type(value) is FunctionalTensor and is_mutated(value) for value in arguments):
                 raise _WrongGuess
@@ -300,7 +250,7 @@ class _Trace:
             [torch._from_functional_tensor(tensor.elem) for tensor in tensors]
             for tensors in (self._inputs, outputs)
         )
-        if not (_is_static(outputs) and _are_separate(_storages(inputs), _storages(outputs))):
+        if not (is_static(outputs) and are_separate(storages(inputs), storages(outputs))):
             raise _WrongGuess
 
 
@@ -323,8 +273,8 @@ def _may_guess(program: Any, options: dict[str, Any]) -> bool:
         and not _C._is_any_autocast_enabled()
         and not torch.is_inference_mode_enabled()
         and not torch._functorch.config.fake_tensor_propagate_real_tensors
-        and all(_is_upstreams(function) for table in tables for function in table.values())
-        and _is_traceable(list(program.graph.nodes))
+        and all(is_upstreams(function) for table in tables for function in table.values())
+        and is_traceable(list(program.graph.nodes))
     )
 
 
@@ -340,7 +290,7 @@ def _decompose_in_one_run(ep: Any, **options: Any) -> Any:
     return _decompose.stock(ep, **options)
 
 
-@_run_node.stand_in
+@_run_node.gate
 def _trace_node(self: Any, n: Node) -> Any:
     if (trace := _current.trace) is None:
         return _run_node.stock(self, n)

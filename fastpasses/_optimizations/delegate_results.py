@@ -74,7 +74,7 @@ def _describe_arguments(values: Any, positions: dict[Node, int], mode: Any, key:
             describe([value], mode, key, [])
 
 
-@_run.stand_in
+@_run.gate
 def _run_or_recall(lowered_module: Any, *args: Any) -> Any:
     call = None
     if OPTIMIZATION.active and (mode := lone_fake_mode()) is not None:
