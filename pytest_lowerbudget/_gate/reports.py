@@ -42,7 +42,8 @@ def as_baseline(report: Report) -> Baseline:
     return result
 
 
-def _as_report(baseline: Baseline) -> Report:
+def as_report(baseline: Baseline) -> Report:
+    """Return the report of a run that counted exactly the baseline."""
     tests = {
         key: TestRecord(
             outcome="passed",
@@ -95,7 +96,7 @@ def diff(old_path: Path, new_path: Path) -> Report:
     """Gate one report or baseline on another, under the older one's tolerance."""
     before, after = files.read(old_path), files.read(new_path)
     old = as_baseline(_parse(before)) if _is_report(before) else baselines.parse(before)
-    new = _parse(after) if _is_report(after) else _as_report(baselines.parse(after))
+    new = _parse(after) if _is_report(after) else as_report(baselines.parse(after))
     _check_modes(old_path, old.fastpasses, new_path, new["fastpasses"])
     measured = {key: test for key, test in new["tests"].items() if test["counts"] is not None}
     if measured.keys().isdisjoint(old.tests):

@@ -91,7 +91,12 @@ def suite(pytester, monkeypatch, library):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(library), os.getenv("PYTHONPATH", "")]))
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("COLUMNS", "200")
-    for name in ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "CI"):
+    for name in (
+        "PYTEST_XDIST_WORKER",
+        "PYTEST_XDIST_WORKER_COUNT",
+        "PYTHONDONTWRITEBYTECODE",
+        "CI",
+    ):
         monkeypatch.delenv(name, raising=False)
     return Suite(pytester)
 

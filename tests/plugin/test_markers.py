@@ -149,7 +149,8 @@ def test_scopes(suite):
         def test_survey_names_the_pass_passes(lowerbudget):
             class Pairs(PassBase):
                 def call(self, module):
-                    return PassResult(module, [a for a in module.graph.nodes for b in module.graph.nodes])
+                    nodes = module.graph.nodes
+                    return PassResult(module, [a for a in nodes for b in nodes])
             (finding,) = lowerbudget.survey(lambda n: lambda: lower(Noop, Pairs, Scan, n=n))
             assert finding.in_pass == "Pairs"
     """)
