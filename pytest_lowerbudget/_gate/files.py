@@ -15,7 +15,7 @@ from typing import Any
 
 from pytest_lowerbudget._errors import FileError
 
-SIZE_LIMIT = 2**30
+SIZE_LIMIT = 4 * 2**30
 
 Place = Sequence[str | int]
 
@@ -78,7 +78,7 @@ def read(path: Path) -> Document:
 def _text(path: Path) -> str:
     try:
         if path.stat().st_size > SIZE_LIMIT:
-            raise FileError(f"{path}: the file is over the size limit of 1 GiB")
+            raise FileError(f"{path}: the file is over the size limit of 4 GiB")
         content = path.read_bytes()
         return content.decode(json.detect_encoding(content))
     except OSError as error:
