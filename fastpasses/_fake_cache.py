@@ -152,7 +152,12 @@ class ResultCache:
             torch.is_grad_enabled(),
             torch.get_default_dtype(),
             _C._get_default_device(),
+            # A convolution's strides follow from the backend that these three select.
+            _C._get_mkldnn_enabled(),
+            _C._get_nnpack_enabled(),
+            torch.get_num_threads(),
             mode.allow_fallback_kernels,
+            mode.shape_env and mode.shape_env.settings,
         ]
         call = Call()
         call.mode, call.inputs = mode, []

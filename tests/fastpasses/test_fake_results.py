@@ -49,6 +49,20 @@ def test_the_default_dtype_counts():
     oracle.assert_same(run, only=["fake_results"])
 
 
+def test_the_convolution_backend_counts():
+    weight = torch.nn.Parameter(torch.ones(4, 4, 5, 5, 5))
+
+    def run():
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            x = torch.empty(2, 4, 8, 8, 8, memory_format=torch.channels_last_3d)
+            arguments = x, weight, None, [1] * 3, [0] * 3, [1] * 3, False, [0] * 3, 1
+            first = call(aten.convolution.default, *arguments)
+            with torch.backends.mkldnn.flags(enabled=False):
+                return first.stride(), call(aten.convolution.default, *arguments).stride()
+
+    oracle.assert_same(run, only=["fake_results"])
+
+
 def test_a_custom_operators_kernel_runs_every_time():
     sizes = iter([1, 2])
     with torch.library._scoped_library("fastpasses_moody", "DEF") as library:
