@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import json
+import tracemalloc
 from typing import Any
 
 import torch
@@ -38,7 +38,12 @@ def _measure(nodes: int, fast: bool) -> Any:
     module = chain(nodes)
     with fastpasses.enabled(only=["capability_partitioner"] if fast else []):
         partitions, cost = metered(lambda: partition(module))
-    yield {**cost, "result": json.dumps([(p.id, [n.name for n in p.nodes]) for p in partitions])}
+        # Resident memory would hide what fits into the holes left by building the graph.
+        tracemalloc.start()
+        partition(module)
+        _, peak = tracemalloc.get_traced_memory()
+    result = [(p.id, [node.name for node in p.nodes]) for p in partitions]
+    yield {"seconds": cost["seconds"], "mb": peak / 2**20, "result": result}
 
 
 def main() -> None:
@@ -46,14 +51,14 @@ def main() -> None:
     parser.add_argument("--stock", type=int, nargs="+", default=[1000, 2000])
     parser.add_argument("--fast", type=int, nargs="+", default=[1000, 2000, 4000, 40000])
     arguments = parser.parse_args()
-    results: dict[int, str] = {}
-    print("| nodes | | seconds | added memory, MB |\n|--:|---|--:|--:|")
+    results: dict[int, Any] = {}
+    print("| nodes | | seconds | allocated at the peak, MB |\n|--:|---|--:|--:|")
     for mode in ("stock", "fast"):
         for nodes in getattr(arguments, mode):
             (row,) = forked(_measure, nodes, mode == "fast")
             if results.setdefault(nodes, row["result"]) != row["result"]:
                 raise SystemExit(f"the partitions differ at {nodes} nodes")
-            print(f"| {nodes:,} | {mode} | {row['seconds']:.2f} | {row['added_mb']:.0f} |")
+            print(f"| {nodes:,} | {mode} | {row['seconds']:.2f} | {row['mb']:.1f} |")
 
 
 if __name__ == "__main__":

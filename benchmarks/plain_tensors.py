@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import get_plain_tensors as stock
 from torch.testing._internal.two_tensor import TwoTensor
 from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
-from fastpasses._plain_tensors import get_plain_tensors
+from fastpasses import get_plain_tensors
 
 
 def nested(depth: int) -> Any:

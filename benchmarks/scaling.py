@@ -54,9 +54,8 @@ def _series(case: Case, mode: str, sizes: list[int], repeats: int) -> Iterator[A
 
 
 def _measure(arguments: argparse.Namespace, case: Case, mode: str) -> list[Any]:
-    sizes = sorted(arguments.sizes or case.sizes)
-    if mode == "stock" and not arguments.all_stock:
-        sizes = [size for size in sizes if size <= case.stock_up_to]
+    stops_early = mode == "stock" and not arguments.all_stock
+    sizes = sorted(arguments.sizes or (case.stock_sizes if stops_early else case.sizes))
     rows = []
     for size, digest, costs in forked(_series, case, mode, sizes, arguments.repeats):
         print(f"{case.title}, {mode}, {size}: {json.dumps(costs)}", file=sys.stderr)

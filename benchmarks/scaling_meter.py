@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import multiprocessing
 import re
+import resource
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -18,23 +19,22 @@ def megabytes(field: str) -> float:
     return int(match[1]) / 1024
 
 
+def _cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 def metered(step: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
-    """Run ``step``; return its result, its wall time and the resident memory at its peak.
+    """Run ``step``; return its result, its CPU time and the resident memory at its peak.
 
     ``peak_mb`` leaves out mapped files, which a forked process pages in anew.
     """
     gc.collect()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-    before = megabytes("VmRSS")
-    start = time.perf_counter()
+    start = _cpu_seconds()
     result = step()
-    seconds = time.perf_counter() - start
-    peak = megabytes("VmHWM")
-    return result, {
-        "seconds": seconds,
-        "peak_mb": peak - megabytes("RssFile"),
-        "added_mb": peak - before,
-    }
+    seconds = _cpu_seconds() - start
+    return result, {"seconds": seconds, "peak_mb": megabytes("VmHWM") - megabytes("RssFile")}
 
 
 def forked(rows: Callable[..., Iterable[Any]], *args: Any) -> Iterator[Any]:

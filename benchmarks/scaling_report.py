@@ -12,7 +12,7 @@ Series = dict[int, dict[str, dict[str, float]]]
 Results = dict[Case, dict[str, Series]]
 """By case, and ``"stock"`` or ``"fast"``."""
 
-_QUANTITIES = {"seconds": "seconds", "mb": "added memory at the peak, MB"}
+_QUANTITIES = {"seconds": "CPU seconds", "mb": "added memory at the peak, MB"}
 _COLOURS = {"prepare": "#009e73", "convert": "#cc79a7", "lower": "#0072b2", "emit": "#d55e00"}
 
 

@@ -38,7 +38,7 @@ class Case:
     unit: str
     model: Callable[[int], Any]
     sizes: tuple[int, ...]
-    stock_up_to: int
+    stock_sizes: tuple[int, ...]
     delegates: bool = True
     int8: bool = False
 
@@ -56,7 +56,13 @@ class Case:
 
 _LAYERS = (200, 600, 2000)
 CASES = {
-    "int8": Case("Linear, XNNPACK int8", "layers", workloads.parameters, _LAYERS, 600, int8=True),
-    "portable": Case("Linear, no delegate", "layers", workloads.parameters, _LAYERS, 600, False),
-    "transformer": Case("Transformer, XNNPACK", "blocks", workloads.transformer, (8, 24, 80), 24),
+    "int8": Case(
+        "Linear, XNNPACK int8", "layers", workloads.parameters, _LAYERS, (60, 200), int8=True
+    ),
+    "portable": Case(
+        "Linear, no delegate", "layers", workloads.parameters, _LAYERS, (200, 600), False
+    ),
+    "transformer": Case(
+        "Transformer, XNNPACK", "blocks", workloads.transformer, (8, 24, 80), (8, 24)
+    ),
 }

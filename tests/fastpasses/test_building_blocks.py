@@ -13,10 +13,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
 import fastpasses
-from fastpasses._device import unique_device
-from fastpasses._param_index import ParamIndex
-from fastpasses._plain_tensors import get_plain_tensors
-from fastpasses._targeted_pass import TargetedPass
+from fastpasses import ParamIndex, TargetedPass, get_plain_tensors, unique_device
 from tests.fastpasses.profiled import calls_of
 
 aten = torch.ops.aten
