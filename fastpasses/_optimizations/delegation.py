@@ -19,7 +19,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import compress, count, repeat
 from operator import attrgetter, eq
 from types import SimpleNamespace
@@ -38,6 +38,7 @@ from fastpasses._scope import Scope
 _API = "executorch.exir.backend.backend_api"
 _LOWERED = upstream.__name__
 _FUSER = "torch.fx.passes.utils.fuser_utils"
+_UPSTREAM = {"torch", "executorch"}
 _SORTS_STABLY = hasattr(upstream, "_stable_topological_sort_in_place")
 _DUPLICATES_BY_TAG = not hasattr(backend_utils, "duplicate_constant_nodes")
 
@@ -58,20 +59,34 @@ _scope = Scope()
 """Its keys are a kind of knowledge, and the id of the module or program that it is about."""
 
 
-def _known(kind: object, subject: Any) -> Any:
-    return (_scope.memory or {}).get((kind, id(subject)))
+_spell = object()
+"""Renewed at each switching on: what was learned before a gap may have missed an edit."""
 
 
 @contextmanager
-def _knowing(programs: Iterable[Any], fusion: Fusion | None = None) -> Iterator[None]:
-    owners = {(Owner, id(program)): Owner(program) for program in programs}
-    fusions = {(Fusion, id(fusion.module)): fusion} if fusion else {}
-    try:
-        with _scope.holding({**owners, **fusions}):
+def _new_spell() -> Iterator[None]:
+    global _spell
+    _spell = object()
+    yield
+
+
+def _known(kind: object, subject: Any) -> Any:
+    memory = _scope.memory
+    return memory.get((kind, id(subject))) if memory and _spell in memory else None
+
+
+@contextmanager
+def _knowing(owners: list[Owner], fusion: Fusion | None = None) -> Iterator[None]:
+    memory: dict[Any, Any] = {(Owner, id(owner.program)): owner for owner in owners}
+    memory[_spell] = True
+    with ExitStack() as stack:
+        for owner in owners:
+            stack.callback(owner.settle)
+        if fusion:
+            memory[Fusion, id(fusion.module)] = fusion
+            stack.enter_context(_unprinted(fusion.module))
+        with _scope.holding(memory):
             yield
-    finally:
-        for owner in owners.values():
-            owner.settle()
 
 
 def _steps_aside(tags: Iterable[Any] = ()) -> bool:
@@ -83,11 +98,18 @@ def _showing(module: Any, nodes: list[Any]) -> Any:
     return Narrowed(module, graph=Narrowed(module.graph, nodes=nodes))
 
 
-class _Unprinted(Narrowed):
+@contextmanager
+def _unprinted(module: Any) -> Iterator[None]:
     """Before 1.6 the module and its code are formatted for the debug log even while that is off."""
-
-    def __format__(self, spec: str) -> str:
-        return ""
+    own_class = type(module)  # FX makes one for each module.
+    if _SORTS_STABLY or "__format__" in vars(own_class):
+        yield
+        return
+    own_class.__format__ = lambda *_: ""
+    try:
+        yield
+    finally:
+        del own_class.__format__
 
 
 # The loops over partitions.
@@ -100,8 +122,8 @@ def _fuse_with_index(
     module, tags = tagged_graph_module, partition_result.partition_tags
     if _steps_aside(tags):
         return _fuse_all.stock(module, partition_result, owning_program, is_submodule)
-    with _knowing([owning_program], Fusion(module, tags)):
-        return _fuse_all.stock(_Unprinted(module), partition_result, owning_program, is_submodule)
+    with _knowing([Owner(owning_program)], Fusion(module, tags)):
+        return _fuse_all.stock(module, partition_result, owning_program, is_submodule)
 
 
 @_lower_all.gate
@@ -109,7 +131,7 @@ def _lower_with_index(
     backend_id: str, method_to_submodules_nodes: Any, method_to_tagged_edge_program: Any
 ) -> Any:
     programs = method_to_tagged_edge_program
-    with _knowing([] if _steps_aside() else programs.values()):
+    with _knowing([] if _steps_aside() else [*map(Owner, programs.values())]):
         return _lower_all.stock(backend_id, method_to_submodules_nodes, programs)
 
 
@@ -120,18 +142,18 @@ def _fuse_and_lower_with_index(
     module, tags, program = tagged_graph_module, partition_result.partition_tags, owning_program
     if _steps_aside(tags):
         return _fuse_and_lower_all.stock(module, partition_result, program, is_submodule)
-    fusion = Fusion(module, tags)
+    fusion, owner = Fusion(module, tags), Owner(program)
     homes = {verifier.__module__.partition(".")[0] for verifier in program.verifiers}
 
     def validate() -> None:
-        if fusion.current in (fusion.first, fusion.last) or homes - {"torch", "executorch"}:
-            _known(Owner, program).settle()
+        may_wait = fusion.current not in (fusion.first, fusion.last) and homes <= _UPSTREAM
+        if not (may_wait and OPTIMIZATION.active and _known(Owner, program)):
+            owner.settle()
             program._validate()
 
-    with _knowing([program], fusion):
+    with _knowing([owner], fusion):
         narrowed = Narrowed(program, _validate=validate)
-        _fuse_and_lower_all.stock(_Unprinted(module), partition_result, narrowed, is_submodule)
-    return module
+        return _fuse_and_lower_all.stock(module, partition_result, narrowed, is_submodule)
 
 
 @_duplicate.gate
@@ -151,7 +173,7 @@ def _duplicate_if_shared(tagged_exported_program: Any, *tags: Any, **kwargs: Any
 
 @_find_tagged.gate
 def _find_in_index(tagged_graph_module: Any, tag: str, owning_program: Any) -> Any:
-    module = whole_of(tagged_graph_module)
+    module = tagged_graph_module
     if fusion := _known(Fusion, module):
         module = _showing(module, fusion.tagged(tag))
     return _find_tagged.stock(module, tag, whole_of(owning_program))
@@ -159,20 +181,19 @@ def _find_in_index(tagged_graph_module: Any, tag: str, owning_program: Any) -> A
 
 @_fuse.gate
 def _fuse_locally(gm: Any, node_list: Any, tag: str, skip_legalize_graph: bool = False) -> Any:
-    module = whole_of(gm)
-    if fusion := _known(Fusion, module):
+    if fusion := _known(Fusion, gm):
         fusion.current = tag
     if not fusion or tag == fusion.first or (tag == fusion.last and not _SORTS_STABLY):
-        return _fuse.stock(module, node_list, tag, skip_legalize_graph)
+        return _fuse.stock(gm, node_list, tag, skip_legalize_graph)
     fusion.is_local = True
     try:
-        submodule, call = _fuse.stock(module, node_list, tag, skip_legalize_graph=True)
+        submodule, call = _fuse.stock(gm, node_list, tag, skip_legalize_graph=True)
     finally:
         fusion.is_local = False
     if _SORTS_STABLY:
         sort_around(call)
     else:
-        fusion.sorter = fusion.sorter or BreadthFirstSorter(module.graph)
+        fusion.sorter = fusion.sorter or BreadthFirstSorter(gm.graph)
         fusion.sorter.sort()
     return submodule, call
 
@@ -293,4 +314,5 @@ OPTIMIZATION = Optimization(
         "torch.fx.graph:_name_regex",
         "torch.fx.passes.tools_common:legalize_graph",
     ],
+    while_on=_new_spell,
 )

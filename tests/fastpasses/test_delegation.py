@@ -9,8 +9,15 @@ from executorch.exir import to_edge
 from executorch.exir.backend.backend_api import MethodProgramsPartitionerSpec, to_backend
 from executorch.exir.lowered_backend_module import get_lowered_submodules
 
+import fastpasses
 from tests.fastpasses.profiled import calls_of
-from tests.fastpasses.random_programs import Tagging, described, seeded_partitioner, tangle
+from tests.fastpasses.random_programs import (
+    RecordingBackend,
+    Tagging,
+    described,
+    seeded_partitioner,
+    tangle,
+)
 from tests.fastpasses.switched import only, same_as_stock
 
 SEEDS = range(int(os.environ.get("DELEGATION_SEEDS", "3")))
@@ -86,6 +93,27 @@ def test_tags_without_nodes(lower):
     partitioner = taking([], [1], [], [3], [5], [])
     _, found = same_as_stock(lambda: result_of(lower(chain(), partitioner)), "delegation")
     assert len(found) == 3
+
+
+@pytest.mark.parametrize("back_on", [False, True])
+def test_switched_off_between_partitions(monkeypatch, back_on):
+    """As another thread would, by leaving its block."""
+    partitioner = taking([1], [3], [5], [6], [8])
+    expected = result_of(to_backend(chain(), partitioner))
+    enable, record = partial(fastpasses.enable, only=["delegation"]), RecordingBackend.preprocess
+    switches = iter([None, fastpasses.disable, None, enable if back_on else None, None])
+
+    def preprocess(*args):
+        if switch := next(switches):
+            switch()
+        return record(*args)
+
+    monkeypatch.setattr(RecordingBackend, "preprocess", preprocess)
+    enable()
+    try:
+        assert result_of(to_backend(chain(), partitioner)) == expected
+    finally:
+        fastpasses.disable()
 
 
 def test_validations_of_the_whole_program_do_not_grow():
