@@ -23,6 +23,8 @@ class Context:
         self.off = off
         self.nodes: int | None = None
         """As declared by ``lowerbudget.size``."""
+        self.unused: set[object] = set()
+        """What ``max_calls(...)`` has returned, and nothing has entered or decorated with."""
         self.budgets: list[BudgetRecord] = []
         self.scaling: list[ScalingRecord] = []
 

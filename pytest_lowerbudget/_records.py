@@ -5,7 +5,23 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 Facts = dict[str, int]
-"""``"counter"``, ``"counter in Pass"`` and ``"counter from module:qualname"``; zeros left out."""
+"""``"counter"``, ``"counter in Pass"`` and ``"counter from module:qualname"``."""
+
+ZERO_IF_ABSENT = frozenset(
+    counter + part
+    for counter in (
+        "assert_and_get_unique_device",
+        "is_param_node",
+        "recompile",
+        "retrace",
+        "run_decompositions",
+        "signature_scan",
+        "subclass_unwrap",
+        "unchanged_retrace",
+    )
+    for part in ("", ".work")
+)
+"""Part of format 1. Any other counter is written even at zero, and where absent was not counted."""
 
 IN, FROM = " in ", " from "
 
@@ -37,6 +53,8 @@ class Change(TypedDict):
     counter: str
     old: int
     new: int
+    fails: bool
+    """Whether it rose by more than the tolerance."""
     details: list[Detail]
 
 

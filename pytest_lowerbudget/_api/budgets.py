@@ -71,16 +71,19 @@ class Enforcement:
                 failures += [verdict.failure] if verdict.failure else []
         if failures:
             raise BudgetExceeded("\n".join(failures))
-        warn_of_unseen(measurements.values())
+        warn_of_unseen(found.unseen for found in measurements.values())
 
 
 class _MaxCalls:
     def __init__(self, budgets: Sequence[Budget]) -> None:
         self._budgets = budgets
         self._open: list[tuple[Enforcement, AbstractContextManager[None]]] = []
+        self._unused = _context.current().unused
+        self._unused.add(self)
 
     def __enter__(self) -> None:
         __tracebackhide__ = True
+        self._unused.discard(self)
         test = _context.current()
         enforcement = Enforcement(() if test.off else self._budgets, test.registry())
         test.budgets += enforcement.records
@@ -96,12 +99,13 @@ class _MaxCalls:
             enforcement.judge(_context.current().nodes)
 
     def __call__(self, function: _F) -> _F:
+        self._unused.discard(self)
         if isinstance(function, type):
             raise MeasurementError(
                 f"max_calls decorates functions, not the class {function.__name__}: "
                 "decorate its methods, or use @pytest.mark.max_calls"
             )
-        return around(function, lambda: _MaxCalls(self._budgets))
+        return around(function, lambda: _MaxCalls(self._budgets), finished)
 
 
 def max_calls(*counter_and_limit: object, **limits_and_options: object) -> _MaxCalls:
@@ -115,8 +119,12 @@ def max_calls(*counter_and_limit: object, **limits_and_options: object) -> _MaxC
     return _MaxCalls(parse(counter_and_limit, limits_and_options))
 
 
-def around(function: _F, block: Callable[[], AbstractContextManager[None]]) -> _F:
-    """Return a function, or coroutine function, that runs the given one inside a fresh block."""
+def around(
+    function: _F,
+    block: Callable[[], AbstractContextManager[None]],
+    returned: Callable[[Any], Any],
+) -> _F:
+    """Return a function that runs the given one in a fresh block, and its result past a check."""
 
     @functools.wraps(function)
     async def awaited(*args: Any, **kwargs: Any) -> Any:
@@ -128,14 +136,18 @@ def around(function: _F, block: Callable[[], AbstractContextManager[None]]) -> _
     def called(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         with block():
-            return finished(function(*args, **kwargs))
+            return returned(function(*args, **kwargs))
 
     return cast(_F, awaited if inspect.iscoroutinefunction(function) else called)
 
 
+def is_deferred(result: object) -> bool:
+    return inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result)
+
+
 def finished(result: Any) -> Any:
     """Pass on what measured code returned, unless its real work has yet to start."""
-    if inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+    if is_deferred(result):
         getattr(result, "close", lambda: None)()
         raise MeasurementError(
             f"{result.__qualname__} returned before doing its work, as it is a generator or "

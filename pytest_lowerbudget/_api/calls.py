@@ -10,7 +10,6 @@ from pytest_lowerbudget import _context
 from pytest_lowerbudget._counting.choosing import Chooser
 from pytest_lowerbudget._counting.recorder import Recorder
 from pytest_lowerbudget._errors import MeasurementError, suggestion
-from pytest_lowerbudget._measurement import Measurement
 
 
 class Calls:
@@ -72,10 +71,10 @@ def count_calls(*counters: object, within: object = None) -> Iterator[Calls]:
         recorder.stop()
     final = recorder.result()
     calls._read = lambda: final
-    warn_of_unseen([final])
+    warn_of_unseen([final.unseen])
 
 
-def warn_of_unseen(measurements: Iterable[Measurement]) -> None:
-    if unseen := sorted({what for found in measurements for what in found.unseen}):
+def warn_of_unseen(hand_overs: Iterable[Iterable[str]]) -> None:
+    if unseen := sorted({what for of_one_run in hand_overs for what in of_one_run}):
         message = f"lowerbudget cannot count the work that went to {' and '.join(unseen)}"
         warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -10,6 +10,7 @@ from pytest_lowerbudget._api.calls import warn_of_unseen
 from pytest_lowerbudget._catalogue import fast
 from pytest_lowerbudget._catalogue.registry import Choice
 from pytest_lowerbudget._counting.choosing import Chooser
+from pytest_lowerbudget._counting.within import scope_name
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
 from pytest_lowerbudget._measurement import Measurement
 from pytest_lowerbudget._records import BudgetRecord
@@ -68,7 +69,7 @@ def assert_no_worse(
         test.budgets.append(
             BudgetRecord(
                 counter=name,
-                within="",
+                within="" if within is None else scope_name(within),
                 limit=limits[-1],
                 count=counts[-1],
                 verdict="broken" if broken else "met",
@@ -76,7 +77,7 @@ def assert_no_worse(
         )
     if failures:
         raise BudgetExceeded("\n".join(failures))
-    warn_of_unseen(ours + theirs)
+    warn_of_unseen(run.unseen for run in ours + theirs)
 
 
 def _warm(

@@ -18,7 +18,6 @@ from pytest_lowerbudget._verdict import growth, scaling
 def assert_scaling(
     build: Callable[[int], runs.Run],
     bounds: Mapping[Any, str] | None = None,
-    /,
     *,
     sizes: Iterable[int] = (4, 8, 16, 32),
     within: object = None,
@@ -69,4 +68,4 @@ def assert_scaling(
             failures += [failure] if failure else []
     if failures or doubts:
         raise (BudgetExceeded if failures else MeasurementError)("\n".join(failures + doubts))
-    warn_of_unseen(run for repeats in found for run in repeats)
+    warn_of_unseen(run.unseen for repeats in found for run in repeats)

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pytest_lowerbudget import _context
 from pytest_lowerbudget._api import runs
 from pytest_lowerbudget._api.budgets import finished
+from pytest_lowerbudget._api.calls import warn_of_unseen
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
 from pytest_lowerbudget._survey.findings import CallGraph, Finding
 from pytest_lowerbudget._survey.profile import Profile, profile
@@ -22,7 +23,6 @@ _SHOWN = 10
 
 def survey(
     build: Callable[[int], runs.Run],
-    /,
     *,
     sizes: Iterable[int] = SIZES,
     step_limit: int = STEP_LIMIT,
@@ -50,6 +50,7 @@ def survey(
         profiles.append(watched(size))
         if profiles[-1].stopped_in:
             return _up_to_the_stop(rising[: len(profiles)], profiles)
+    warn_of_unseen(found.unseen for found in profiles)
     if profiles[0].total == profiles[-1].total:
         raise MeasurementError(
             f"the same {plural(profiles[0].total, 'step')} ran at n = {rising[0]} and at "
@@ -68,7 +69,6 @@ def _up_to_the_stop(sizes: tuple[int, ...], profiles: list[Profile]) -> list[Fin
 
 def assert_survey(
     build: Callable[[int], runs.Run],
-    /,
     *,
     accept: Iterable[str] = (),
     sizes: Iterable[int] = SIZES,

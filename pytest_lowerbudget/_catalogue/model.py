@@ -6,7 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-RESERVED = ("at_least", "each", "nodes", "per_node", "plus", "sizes", "than", "within")
+RESERVED = (
+    "at_least",
+    "bounds",
+    "build",
+    "each",
+    "limit",
+    "nodes",
+    "per_node",
+    "plus",
+    "sizes",
+    "within",
+)
 """Keyword arguments that stand beside counter names, as in ``max_calls(retrace=1, within=...)``."""
 
 

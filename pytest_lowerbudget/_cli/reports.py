@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_lowerbudget._errors import FileError
-from pytest_lowerbudget._gate import baseline, compare, reports, update
+from pytest_lowerbudget._gate import baseline, reports, update
 from pytest_lowerbudget._gate.places import relative
 from pytest_lowerbudget._records import Report, TestRecord
 from pytest_lowerbudget._report import output, terminal
@@ -56,7 +56,7 @@ def _merge(options: argparse.Namespace) -> int:
     if (path := options.update) is not None:
         tests = _keyed_from(path, report)
         if os.path.lexists(path):
-            _check_fits(path, tests, report)
+            _check_fits(path, report)
         done = update.record(path, reports.as_baseline(report), tests)
         report["notes"].append(f"{path} {done}.")
     _show(report, paths)
@@ -73,11 +73,7 @@ def _keyed_from(path: Path, report: Report) -> dict[str, TestRecord]:
     return {moved[key.partition("::")[0]] + key[key.find("::") :]: tests[key] for key in tests}
 
 
-def _check_fits(path: Path, tests: dict[str, TestRecord], report: Report) -> None:
-    """A counter that the shards did not count must not be recorded as zero."""
-    old = baseline.load(path)
-    for key, test in tests.items():
-        if test["counts"] is not None and (
-            problem := compare.unmeasured(old, key, report["counters"], {})
-        ):
-            raise FileError(f"{path}: cannot record {key}: {problem}")
+def _check_fits(path: Path, report: Report) -> None:
+    """A counter that the shards could not watch must not be recorded as zero."""
+    if lost := reports.lost_counters(baseline.load(path), report):
+        raise FileError(f"the reports did not count {lost}, which {path} gates")

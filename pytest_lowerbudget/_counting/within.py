@@ -109,9 +109,24 @@ class Within:
         is_pass = any(label_of(base).path in roots for base in scope.__mro__)
         attach = self._as(functools.partial(_method_of, scope), key=scope)
 
+        def started_outside(frame: FrameType) -> None:
+            if self.current() is None and _method_of(scope, frame):
+                raise MeasurementError(
+                    f"{self.name}.{frame.f_code.co_name} is a generator or coroutine, so it has no "
+                    "inside: give within= the function that runs it"
+                )
+
         def found(target: Target) -> None:
             name = target.code.co_name
-            if not target.suspends and (name == "__call__" or not name.startswith("__")):
+            inherited = (vars(base).get(name) for base in scope.__mro__[1:])
+            is_shared = any(
+                isinstance(m, staticmethod) and m.__func__ in target.functions for m in inherited
+            )
+            if is_shared or (name.startswith("__") and name != "__call__"):
+                return
+            if target.suspends:
+                self._lookout.attach(target, started_outside, exits=False)
+            else:
                 attach(target)
 
         self._lookout.methods(scope, pipeline.PASS_ENTRIES if is_pass else None, found)

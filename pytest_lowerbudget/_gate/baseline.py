@@ -40,7 +40,7 @@ class Baseline:
     fastpasses: bool
     versions: dict[str, str] = field(default_factory=dict)
     counters: list[str] = field(default_factory=list)
-    """Those that are gated. One that an entry leaves out was zero."""
+    """Those that are gated."""
     tolerance: _Allowance | dict[str, _Allowance] = field(default_factory=dict)
     pinned: dict[str, bool] = field(default_factory=dict)
     """The tests that ran in the other mode than ``fastpasses`` says."""
@@ -94,12 +94,14 @@ def text(baseline: Baseline) -> str:
     }
     # With indent=, json leaves its C encoder. Line breaks in the separator keep it.
     flat = json.JSONEncoder(separators=(",\n      ", ": "), sort_keys=True).encode
-    entries = ",\n".join(
-        f"    {flat(key)}: " + (f"{{\n      {flat(facts)[1:-1]}\n    }}" if facts else "{}")
-        for key, facts in sorted(baseline.tests.items())
-    )
-    tests = f"{{\n{entries}\n  }}" if entries else "{}"
-    return f'{json.dumps(head, indent=2)[:-2]},\n  "tests": {tests}\n}}\n'
+    parts = [json.dumps(head, indent=2).removesuffix("\n}"), ',\n  "tests": {']
+    comma = ""
+    for key in sorted(baseline.tests):
+        facts = flat(baseline.tests[key])[1:-1]
+        body = f"{{\n      {facts}\n    }}" if facts else "{}"
+        parts.append(f"{comma}\n    {flat(key)}: {body}")
+        comma = ","
+    return "".join([*parts, "\n  }\n}\n"])
 
 
 def _sorted(value: object) -> object:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from pytest_lowerbudget._gate.baseline import Baseline
-from pytest_lowerbudget._records import Change, Detail, Facts, TestRecord
+from pytest_lowerbudget._records import ZERO_IF_ABSENT, Change, Detail, Facts, TestRecord
 
 _SHOWN = 5
 
@@ -28,31 +28,40 @@ def judge(baseline: Baseline, key: str, record: TestRecord) -> None:
         )
     elif old == new:
         record["gate"] = "same"
+    elif lost := [name for name in _compared(baseline, old) if not _has(new, name)]:
+        record["gate"] = "refused"
+        record["reason"] = f"its entry has the counter {lost[0]!r}, which is no longer defined"
     else:
-        changed = [name for name in baseline.counters if old.get(name, 0) != new.get(name, 0)]
-        changes = record["changes"] = [_change(name, old, new) for name in changed]
-        if any(c["new"] > baseline.ceiling(c["counter"], c["old"]) for c in changes):
+        changed = [
+            name for name in _compared(baseline, old) if old.get(name, 0) != new.get(name, 0)
+        ]
+        changes = record["changes"] = [_change(baseline, name, old, new) for name in changed]
+        if any(change["fails"] for change in changes):
             record["gate"] = "regressed"
-        elif any(c["new"] > c["old"] for c in changes):
+        elif any(change["new"] > change["old"] for change in changes):
             record["gate"] = "tolerated"
         else:
             record["gate"] = "improved" if changes else "same"
 
 
-def unmeasured(
-    baseline: Baseline, key: str, measured: Collection[str], unwatchable: Mapping[str, str]
-) -> str:
-    """Say which gated counter a test did not measure, if any: its silence is not a zero."""
+def _has(facts: Facts, counter: str) -> bool:
+    return counter in facts or counter in ZERO_IF_ABSENT
+
+
+def _compared(baseline: Baseline, entry: Facts) -> list[str]:
+    return [name for name in baseline.counters if _has(entry, name)]
+
+
+def unmeasured(baseline: Baseline, unwatchable: Mapping[str, str]) -> str:
+    """Say which gated counter could not be watched, if any: its silence is not a zero."""
     for name in baseline.counters:
-        if name not in measured and (name in unwatchable or name in baseline.tests.get(key, ())):
-            why = unwatchable.get(name, f"the counter {name!r} is not defined for this test")
-            return (
-                f'{why.rstrip(".")}. To go on without it, take it out of "counters" in the baseline'
-            )
+        if name in unwatchable:
+            why = unwatchable[name].rstrip(".")
+            return f'{why}. To go on without it, take it out of "counters" in the baseline'
     return ""
 
 
-def _change(counter: str, old: Facts, new: Facts) -> Change:
+def _change(baseline: Baseline, counter: str, old: Facts, new: Facts) -> Change:
     prefix = counter + " "
     rising = new.get(counter, 0) > old.get(counter, 0)
     details = [
@@ -64,14 +73,15 @@ def _change(counter: str, old: Facts, new: Facts) -> Change:
     details.sort(
         key=lambda d: (d["where"].startswith("from"), -abs(d["new"] - d["old"]), d["where"])
     )
-    return Change(
-        counter=counter, old=old.get(counter, 0), new=new.get(counter, 0), details=details
-    )
+    before, after = old.get(counter, 0), new.get(counter, 0)
+    fails = after > baseline.ceiling(counter, before)
+    return Change(counter=counter, old=before, new=after, fails=fails, details=details)
 
 
 def increases(record: TestRecord) -> list[Change]:
-    """List the counters that rose. Calls come before their ``.work``, and retraces first."""
+    """List the counters that fail the test, or else those that rose. Calls come before work."""
     rising = [change for change in record["changes"] if change["new"] > change["old"]]
+    rising = [change for change in rising if change["fails"]] or rising
     return sorted(rising, key=lambda c: (c["counter"].endswith(".work"), c["counter"] != "retrace"))
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_lowerbudget._collector import without_collection
 from pytest_lowerbudget._errors import FileError
 
 SIZE_LIMIT = 4 * 2**30
@@ -52,7 +53,8 @@ def read(path: Path) -> Document:
     """Parse a JSON file in UTF-8, 16 or 32, with or without a byte order mark."""
     text = _text(path)
     try:
-        return Document(path, text, json.loads(text, object_pairs_hook=_unique))
+        with without_collection():
+            return Document(path, text, json.loads(text, object_pairs_hook=_unique))
     except json.JSONDecodeError as error:
         if marker := _CONFLICT.search(text):
             line, problem = _line(text, marker.start()), "has an unresolved merge conflict"

@@ -19,6 +19,8 @@ class Manifest(TypedDict):
 
     tests: dict[str, list[str]]
     """By file, the names of its tests, deselected ones included."""
+    without_cases: dict[str, list[str]]
+    """By file, the functions whose list of parameters is empty here, and may not be elsewhere."""
     whole: list[str]
     """The files that were collected in full, with no error, skip or filter."""
     whole_doctests: list[str]
@@ -80,6 +82,7 @@ def gone(keys: Iterable[str], manifest: Manifest, here: Path, root: Path) -> lis
         return relative(here / file, root)
 
     names = {rekeyed(file): set(tests) for file, tests in manifest["tests"].items()}
+    unknown = {rekeyed(file): tests for file, tests in manifest["without_cases"].items()}
     whole = {False: set(map(rekeyed, manifest["whole"]))}
     whole[True] = set(map(rekeyed, manifest["whole_doctests"]))
     searched = [(here / folder).resolve() for folder in manifest["folders"]]
@@ -92,7 +95,8 @@ def gone(keys: Iterable[str], manifest: Manifest, here: Path, root: Path) -> lis
     def is_gone(key: str) -> bool:
         file, _, name = key.partition("::")
         if file in whole[name.startswith(DOCTEST)]:
-            return name not in names.get(file, ())
+            function = name.partition("[")[0]
+            return name not in names.get(file, ()) and function not in unknown.get(file, ())
         return file not in names and is_deleted(file)
 
     return sorted(filter(is_gone, keys))

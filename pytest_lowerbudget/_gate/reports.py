@@ -10,7 +10,7 @@ from pytest_lowerbudget._gate import baseline as baselines
 from pytest_lowerbudget._gate import compare, files, shapes
 from pytest_lowerbudget._gate.baseline import Baseline
 from pytest_lowerbudget._gate.compare import on_or_off
-from pytest_lowerbudget._records import Report, TestRecord
+from pytest_lowerbudget._records import ZERO_IF_ABSENT, Report, TestRecord
 
 FORMAT = 1
 
@@ -92,6 +92,11 @@ def _check_modes(one: Path, one_is_fast: bool, other: Path, other_is_fast: bool)
         )
 
 
+def lost_counters(baseline: Baseline, report: Report) -> str:
+    """Name the gated counters whose absence from a report would read as zero."""
+    return ", ".join(sorted(ZERO_IF_ABSENT & set(baseline.counters) - set(report["counters"])))
+
+
 def diff(old_path: Path, new_path: Path) -> Report:
     """Gate one report or baseline on another, under the older one's tolerance."""
     before, after = files.read(old_path), files.read(new_path)
@@ -101,8 +106,8 @@ def diff(old_path: Path, new_path: Path) -> Report:
     measured = {key: test for key, test in new["tests"].items() if test["counts"] is not None}
     if measured.keys().isdisjoint(old.tests):
         raise FileError(f"{old_path} and {new_path} have no measured test in common")
-    if lost := sorted(set(old.counters) - set(new["counters"])):
-        raise FileError(f"{new_path} did not count {', '.join(lost)}, which {old_path} gates")
+    if lost := lost_counters(old, new):
+        raise FileError(f"{new_path} did not count {lost}, which {old_path} gates")
     for key, test in measured.items():
         compare.judge(old, key, test)
     new["baseline"] = old_path.as_posix()
@@ -117,6 +122,11 @@ def merge(paths: Sequence[Path]) -> Report:
     for path in paths[1:]:
         shard = load(path)
         _check_modes(paths[0], merged["fastpasses"], path, shard["fastpasses"])
+        if shard["root"] != merged["root"]:
+            raise FileError(
+                f"the tests in {paths[0]} are named from {merged['root']!r} and those in {path} "
+                f"from {shard['root']!r}: run every shard from one folder, with one baseline"
+            )
         if shard["versions"] != merged["versions"]:
             raise FileError(
                 f"{paths[0]} and {path} were made on different versions: "

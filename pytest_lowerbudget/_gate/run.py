@@ -21,6 +21,8 @@ class Mode(NamedTuple):
     tighten: bool
     strict: bool
     fastpasses: bool
+    must_match: bool
+    """Whether a baseline that has none of the run's tests is an error."""
 
 
 class GatedRun:
@@ -86,7 +88,7 @@ class GatedRun:
             return
         entries = self._baseline.tests
         self._stale = places.gone(entries, manifest, origin, self._path.parent)
-        must_match = self._is_named and manifest["tests"] and not self._mode.update
+        must_match = self._mode.must_match and manifest["tests"] and not self._mode.update
         if must_match and self._collected().isdisjoint(entries):
             self._manifest = None
             raise FileError(
@@ -116,18 +118,15 @@ class GatedRun:
         baseline, mode = self._baseline, self._mode
         if record["counts"] is None:
             expected = mode.strict or mode.update or (baseline and key in baseline.tests)
-            return (
-                _refused(record, record["reason"])
-                if expected and record["outcome"] == "passed"
-                else ""
-            )
+            is_refused = expected and record["outcome"] == "passed"
+            return _refused(record, record["reason"]) if is_refused else ""
         if not self._is_covered(key):
             record["reason"] = "no baseline above it"
             return _refused(record, f"there is {record['reason']}") if mode.strict else ""
         if baseline is None:
             record["gate"], record["reason"] = ("new", "") if mode.update else ("not gated", "")
             return ""
-        if problem := compare.unmeasured(baseline, key, measured, unwatchable):
+        if problem := compare.unmeasured(baseline, unwatchable):
             return _refused(record, problem)
         compare.judge(baseline, key, record)
         lines = [] if mode.update else self._failure(record)
@@ -196,6 +195,9 @@ class GatedRun:
                 notes.append(
                     f"Not gated, as the baseline does not list them: {', '.join(ungated)}."
                 )
+        counted = [test["counts"] for test in self._tests.values() if test["counts"] is not None]
+        if counted and not any(any(facts.values()) for facts in counted):
+            notes.append("No test counted anything. Work in fixtures and setUp is not counted.")
         if blind := sorted(name for name in self._unwatchable if not name.endswith(".work")):
             notes.append(f"Not counted: {', '.join(blind)}. `lowerbudget counters` says why.")
         gated = self._baseline is not None or self._mode.update

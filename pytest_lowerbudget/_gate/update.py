@@ -41,39 +41,40 @@ def record(
         baseline = baselines.load(path) if exists else Baseline(run.fastpasses)
         check_mode(path, baseline, run.fastpasses)
         header = baseline.versions, baseline.counters
-        changed = removed = 0
-        for key, test in tests.items():
-            facts, mode = test["counts"], test["fastpasses"]
-            if facts is not None and tighten:
-                comparable = key in baseline.tests and baseline.mode_of(key) == mode
-                facts = _lowered(baseline.tests[key], facts, run.counters) if comparable else None
-            elif facts is not None:
-                baseline.versions = run.versions
-            if facts is not None and (baseline.tests.get(key), baseline.mode_of(key)) != (
-                facts,
-                mode,
-            ):
-                changed += 1
-                baseline.tests[key] = facts
-                baseline.pinned.pop(key, None)
-                if mode != baseline.fastpasses:
-                    baseline.pinned[key] = mode
+        counted = {key: test for key, test in tests.items() if test["counts"] is not None}
+        changed = sum(_enter(baseline, key, test, tighten) for key, test in counted.items())
+        removed = set() if tighten else baseline.tests.keys() & set(gone)
+        for key in removed:
+            del baseline.tests[key]
+            baseline.pinned.pop(key, None)
         if not tighten:
             baseline.counters = sorted({*baseline.counters, *run.counters})
-            for key in baseline.tests.keys() & set(gone):
-                removed += 1
-                del baseline.tests[key]
-                baseline.pinned.pop(key, None)
-        if not (
-            changed or removed or (exists and header != (baseline.versions, baseline.counters))
-        ):
+            if 2 * len(counted) > len(baseline.tests):  # They are those of most entries.
+                baseline.versions = run.versions
+        new_header = exists and header != (baseline.versions, baseline.counters)
+        if not (changed or removed or new_header):
             return "is up to date" if exists else "was not written, as no test passed"
         files.replace(path, baselines.text(baseline))
     done = f"was {'tightened' if tighten else 'updated'}: {plural(changed, 'test')} recorded"
-    return done + (f", {removed} removed" if removed else "")
+    return done + (f", {len(removed)} removed" if removed else "")
 
 
-def _lowered(old: Facts, new: Facts, measured: Collection[str]) -> Facts:
-    lower = {name for name in measured if new.get(name, 0) < old.get(name, 0)}
+def _enter(baseline: Baseline, key: str, test: TestRecord, tighten: bool) -> bool:
+    """Write one entry, and return whether it is different now."""
+    facts, mode = test["counts"] or {}, test["fastpasses"]
+    old = baseline.tests.get(key), baseline.mode_of(key)
+    if tighten:
+        if old[0] is None or old[1] != mode or test["gate"] not in ("improved", "tolerated"):
+            return False
+        facts = _lowered(old[0], facts, baseline.counters)
+    baseline.tests[key] = facts
+    baseline.pinned.pop(key, None)
+    if mode != baseline.fastpasses:
+        baseline.pinned[key] = mode
+    return old != (facts, mode)
+
+
+def _lowered(old: Facts, new: Facts, gated: Collection[str]) -> Facts:
+    lower = {name for name in gated if new.get(name, 0) < old.get(name, 0)}
     kept = {fact: n for fact, n in old.items() if fact.partition(" ")[0] not in lower}
     return kept | {fact: n for fact, n in new.items() if fact.partition(" ")[0] in lower}

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from pytest_lowerbudget._api.budgets import Enforcement, around
+from pytest_lowerbudget._api.budgets import Enforcement, around, finished, is_deferred
 from pytest_lowerbudget._catalogue import fast
 from pytest_lowerbudget._context import Context
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
@@ -52,12 +52,17 @@ class Attempt:
         method = item.obj
         on_instance = vars(getattr(method, "__self__", None) or item.instance)
         # pytest calls item.obj, but leaves an async method for unittest to look up.
-        item.obj = on_instance[item.name] = around(method, self._body)
+        item.obj = on_instance[item.name] = around(method, self._body, self._returned)
         try:
             yield
         finally:
             item.obj = method
             on_instance.pop(item.name, None)
+
+    def _returned(self, result: object) -> object:
+        if self.census is not None and is_deferred(result):
+            self.census.give_up("it returned a coroutine or a generator")
+        return finished(result) if self._enforcement.records else result
 
     @contextmanager
     def _body(self) -> Iterator[None]:

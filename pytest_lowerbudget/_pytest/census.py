@@ -34,22 +34,26 @@ class Census:
         self.measurement: Measurement | None = None
         self.error = "its body did not run in this process"
         self.fastpasses = False
+        self._is_sound = False
 
     @contextmanager
     def taking(self) -> Iterator[None]:
         __tracebackhide__ = True
         self.fastpasses = fast.is_on()
-        recorder, started = Recorder(self.choices), False
+        recorder = Recorder(self.choices)
         with self._noting_errors():
             recorder.start()
-            started = True
+            self._is_sound = True
         try:
             yield
         finally:
-            if started:
-                recorder.stop()
+            recorder.stop()
+            if self._is_sound:
                 with self._noting_errors():
                     self.measurement = recorder.result()
+
+    def give_up(self, why: str) -> None:
+        self._is_sound, self.error = False, why
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:

@@ -24,7 +24,8 @@ class Controller:
         self._settings = settings
         self._lines: list[str] = []
         self._errors: list[str] = []
-        mode = Mode(settings.update, settings.tighten, settings.strict, settings.fast)
+        by_flag = config.getoption("lowerbudget_baseline") is not None
+        mode = Mode(settings.update, settings.tighten, settings.strict, settings.fast, by_flag)
         try:
             output.check_paths(settings.reports, settings.baseline)
             self._run = GatedRun(mode, settings.baseline, config.invocation_params.dir)
@@ -54,10 +55,12 @@ class Controller:
         return (yield)
 
     def _gate(self, parcel: Parcel, report: pytest.TestReport) -> None:
-        file, name = parcel["file"], parcel["name"]
+        file, name, record = parcel["file"], parcel["name"], parcel["record"]
+        if report.failed:  # Another plugin may have failed it since the record was made.
+            record["outcome"], record["reason"], record["counts"] = "failed", "failed", None
         measured, unwatchable = parcel.get("counters", []), parcel.get("unwatchable", {})
         command = self._accepting(file, name)
-        if failure := self._run.add(file, name, parcel["record"], measured, unwatchable, command):
+        if failure := self._run.add(file, name, record, measured, unwatchable, command):
             report.outcome, report.longrepr = "failed", failure
             vars(report).pop("wasxfail", None)
 

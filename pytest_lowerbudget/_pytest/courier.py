@@ -16,7 +16,15 @@ from pytest_lowerbudget._measurement import Measurement
 from pytest_lowerbudget._pytest import markers
 from pytest_lowerbudget._pytest.options import Settings
 from pytest_lowerbudget._pytest.phases import ATTEMPT, CONTEXT
-from pytest_lowerbudget._records import FROM, IN, BudgetRecord, Facts, Outcome, TestRecord
+from pytest_lowerbudget._records import (
+    FROM,
+    IN,
+    ZERO_IF_ABSENT,
+    BudgetRecord,
+    Facts,
+    Outcome,
+    TestRecord,
+)
 
 if TYPE_CHECKING:
     from pytest_lowerbudget._pytest.controller import Controller
@@ -48,6 +56,7 @@ class Courier:
         self._controller = controller
         self._here = config.invocation_params.dir
         self._tests: dict[str, list[str]] = {}
+        self._without_cases: dict[str, list[str]] = {}
         self._collected: set[tuple[str, bool]] = set()
         self._incomplete: set[str] = set()
         self._unsent: Manifest | None = None
@@ -73,7 +82,12 @@ class Courier:
         return report
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._tests.setdefault(self._file(item), []).append(self._name(item))
+        file, name = self._file(item), self._name(item)
+        self._tests.setdefault(file, []).append(name)
+        if any(
+            "empty parameter set" in str(mark.kwargs.get("reason")) for mark in item.own_markers
+        ):
+            self._without_cases.setdefault(file, []).append(name.partition("[")[0])
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self) -> None:
@@ -83,6 +97,7 @@ class Courier:
         folders = [] if filtered else [a for a in arguments if os.path.isdir(self._here / a)]
         manifest = Manifest(
             tests=self._tests,
+            without_cases=self._without_cases,
             whole=[file for file, is_doctest in whole if not is_doctest],
             whole_doctests=[file for file, is_doctest in whole if is_doctest],
             folders=[relative(self._here / folder, self._here) for folder in folders],
@@ -141,7 +156,8 @@ class Courier:
             record["unseen"] = list(census.measurement.unseen)
         if outcome == "passed" or (outcome == "xfailed" and self._settings.xfailed):
             if census.measurement is not None:
-                record["counts"], record["reason"] = _facts(census.measurement, item), ""
+                zeros = {name: 0 for name in parcel["counters"] if name not in ZERO_IF_ABSENT}
+                record["counts"], record["reason"] = zeros | _facts(census.measurement, item), ""
             elif outcome == "passed":
                 record["reason"] = f"not measured: {census.error}"
 

@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from pytest_lowerbudget._api.budgets import Enforcement
+from pytest_lowerbudget._catalogue import pipeline
 from pytest_lowerbudget._catalogue.model import Counter
 from pytest_lowerbudget._catalogue.registry import Registry
 from pytest_lowerbudget._counting import targets
@@ -20,11 +21,14 @@ _SHOWN = 10
 
 def registry_from(hooks: Any, config: pytest.Config) -> Registry:
     """Return the built-in counters and those that the hook's implementations add."""
-    answers = hooks.pytest_lowerbudget_counters(config=config)
-    lists = [
-        [a] if isinstance(a, (Counter, str)) or not isinstance(a, Iterable) else a for a in answers
-    ]
-    return Registry(counter for answer in reversed(lists) for counter in answer)
+    try:
+        answers = hooks.pytest_lowerbudget_counters(config=config)
+        added = [
+            c for a in reversed(answers) for c in ([a] if isinstance(a, (Counter, str)) else a)
+        ]
+    except Exception as error:
+        raise MeasurementError(f"a pytest_lowerbudget_counters hook failed: {error!r}") from error
+    return Registry(added)
 
 
 def _levels(item: pytest.Item, name: str) -> Iterator[list[pytest.Mark]]:
@@ -51,20 +55,25 @@ def budgets(item: pytest.Item) -> list[Budget]:
             budget
             for budget in found
             if not any(
-                _same(budget.counter, closer.counter) and _same(budget.within, closer.within)
+                _same(budget.counter, closer.counter)
+                and _same(budget.within, closer.within, is_scope=True)
                 for closer in chosen
             )
         ]
     return chosen
 
 
-def _same(one: object, other: object) -> bool:
-    if isinstance(one, str) != isinstance(other, str):
-        name, value = (one, other) if isinstance(one, str) else (other, one)
-        inner = [*targets.layers_of(value)][-1]
-        path = f"{getattr(inner, '__module__', '')}:{getattr(inner, '__qualname__', '')}"
-        return name in (path, getattr(inner, "__name__", None), getattr(inner, "name", None))
-    return one == other
+def _same(one: object, other: object, *, is_scope: bool = False) -> bool:
+    """Only a scope goes by a short name: a named counter is more than one function."""
+    if isinstance(one, str) == isinstance(other, str):
+        return one == other
+    name, value = (one, other) if isinstance(one, str) else (other, one)
+    if isinstance(value, Counter):
+        return name == value.name
+    inner = [*targets.layers_of(value)][-1]
+    if is_scope and name not in pipeline.STAGES and name == getattr(inner, "__name__", None):
+        return True
+    return name == f"{getattr(inner, '__module__', '')}:{getattr(inner, '__qualname__', '')}"
 
 
 def pinned(item: pytest.Item) -> bool | None:
@@ -113,4 +122,11 @@ def too_late() -> MeasurementError:
     return MeasurementError(
         "a marker was added while the test ran, which is too late to act on: "
         "use `with max_calls(...)` or `with fastpasses.enabled()`"
+    )
+
+
+def never_entered() -> MeasurementError:
+    return MeasurementError(
+        "max_calls(...) was called and never used, so it measured nothing: "
+        "write `with max_calls(...):`, or use it as a decorator"
     )

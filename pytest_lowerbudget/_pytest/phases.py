@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,34 +56,40 @@ class Phases:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> _Wrapper:
         __tracebackhide__ = True
-        item.stash[CONTEXT] = Context(lambda: self.registry(item), off=self._settings.off)
-        if ATTEMPT in item.stash:  # This is a rerun.
-            del item.stash[ATTEMPT]
-        with _context.using(item.stash[CONTEXT]):
+        for key in (CONTEXT, ATTEMPT):
+            if key in item.stash:  # This is a rerun.
+                del item.stash[key]
+        with _context.using(self._context_of(item)):
             return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> _Wrapper:
         __tracebackhide__ = True
-        settings, context = self._settings, item.stash[CONTEXT]
-        with _context.using(context):
-            if not (settings.counting or settings.fast or _is_marked(item)):
-                result = yield
-                if _is_marked(item) and not settings.off:
-                    from pytest_lowerbudget._pytest.markers import too_late
+        settings, context = self._settings, self._context_of(item)
+        was_marked = _is_marked(item)
+        context.unused.clear()
+        with _context.using(context), ExitStack() as stack:
+            if settings.counting or settings.fast or was_marked:
+                from pytest_lowerbudget._pytest import attempt
 
-                    raise too_late()
-                return result
-            from pytest_lowerbudget._pytest import attempt
+                item.stash[ATTEMPT] = attempt.Attempt(item, settings, context)
+                stack.enter_context(item.stash[ATTEMPT].calling())
+            result = yield
+        if not settings.off and (context.unused or _is_marked(item) != was_marked):
+            from pytest_lowerbudget._pytest import markers
 
-            item.stash[ATTEMPT] = attempt.Attempt(item, settings, context)
-            with item.stash[ATTEMPT].calling():
-                return (yield)
+            raise markers.never_entered() if context.unused else markers.too_late()
+        return result
+
+    def _context_of(self, item: pytest.Item) -> Context:
+        if CONTEXT not in item.stash:
+            item.stash[CONTEXT] = Context(lambda: self.registry(item), off=self._settings.off)
+        return item.stash[CONTEXT]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> _Wrapper:
         __tracebackhide__ = True
-        with _context.using(item.stash.get(CONTEXT, None) or Context()):
+        with _context.using(self._context_of(item)):
             return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

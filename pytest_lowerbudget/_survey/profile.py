@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import get_ident
 
 from pytest_lowerbudget._catalogue import dynamo
+from pytest_lowerbudget._collector import without_collection
+from pytest_lowerbudget._counting import children
 from pytest_lowerbudget._counting.blame import Blame, Label
 from pytest_lowerbudget._counting.lookout import Lookout
 from pytest_lowerbudget._counting.one_time import Setup
@@ -30,6 +31,7 @@ class Profile:
     by_pass: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """By function, its calls and loop steps in each pass or stage."""
     nodes: int | None = None
+    unseen: tuple[str, ...] = ()
     stopped_in: str = ""
     """The function that reached the step limit, if one did."""
 
@@ -48,23 +50,22 @@ def profile(run: Callable[[], object], step_limit: int) -> tuple[Profile, object
 
     setup = Setup(lookout, turn_page)
     blame = Blame(lookout, setup, turn_page)
-    collecting = gc.isenabled()
+    unseen: set[str] = set()
     try:
         with unheard():
             lookout.start()
             lookout.when_loaded(dynamo.LOADED, _hide_from_dynamo, required=False)
             setup.start()
             blame.start()
-        gc.disable()  # Finalizers and weak reference callbacks would add steps at random.
-        returned = steps.run(run, sheets[blame.current()])
+            children.watch(lookout, unseen.add)
+        with without_collection():
+            returned = steps.run(run, sheets[blame.current()])
     finally:
-        if collecting:
-            gc.enable()
         lookout.close()
     if lookout.errors and steps.stopped_in is None:
         raise MeasurementError(f"the survey failed: {lookout.errors[0]!r}") from lookout.errors[0]
 
-    result = Profile(nodes=blame.first_graph)
+    result = Profile(nodes=blame.first_graph, unseen=tuple(unseen))
     if steps.stopped_in is not None:
         result.stopped_in = steps.codes[steps.stopped_in][1]
     names = blame.names()

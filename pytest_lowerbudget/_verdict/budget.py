@@ -43,6 +43,9 @@ class Verdict:
 
 def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Budget]:
     """Turn the arguments of one ``max_calls`` into budgets. Raises on any that make no sense."""
+    if len(arguments) == 1 and "limit" in keywords:
+        arguments, keywords = [*arguments, keywords["limit"]], dict(keywords)
+        del keywords["limit"]
     options = {name: keywords[name] for name in OPTIONS if name in keywords}
     limits: list[tuple[object, Any]] = [item for item in keywords.items() if item[0] not in options]
     per_node = options.get("per_node")

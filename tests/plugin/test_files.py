@@ -128,6 +128,7 @@ def test_diff_refuses_what_it_cannot_compare(command, change, message):
         (lambda report: report.update(fastpasses=True), "never mixed"),
         (lambda report: report["versions"].update(torch="9"), "different versions"),
         (lambda report: report["tests"][KEY]["counts"].update(retrace=9), "other counts"),
+        (lambda report: report.update(root="other"), "from one folder"),
         (lambda report: report.pop("kind"), "is not that of a report"),
     ],
 )

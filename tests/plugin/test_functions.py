@@ -110,7 +110,8 @@ def test_at_least():
     [
         ((), {}, "needs a counter and a limit"),
         ((step,), {}, r"write max_calls\(step, 3\)"),
-        ((step,), {"limit": 3}, "limit= is not its limit"),
+        ((step,), {"most": 3}, "most= is not its limit"),
+        ((step,), {"limit": -3}, "0 or more, not -3"),
         ((step,), {"at_least": 1}, "needs a counter and a limit"),
         ((step, -1), {}, "0 or more, not -1"),
         ((step, "3"), {}, "whole number"),
@@ -170,6 +171,17 @@ def test_within_a_class_covers_its_methods_and_later_subclasses(scope):
         Base().run(1000), Tool().run(10), Tool.static(), Later().extra()
     assert calls[step] == 111
     assert "__init_subclass__" not in vars(Tool)
+
+
+def test_within_a_class_passes_on_no_code_that_is_not_its_own():
+    class Lazy(Tool):
+        def produce(self):
+            yield step()
+
+    with pytest.raises(MeasurementError, match="never entered"), max_calls(step, 5, within=Lazy):
+        Tool.static()
+    with pytest.raises(MeasurementError, match="generator"), max_calls(step, 0, within=Lazy):
+        Lazy().run(0), list(Lazy().produce())
 
 
 def test_within_covers_a_helper_thread():

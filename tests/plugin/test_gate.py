@@ -249,6 +249,24 @@ def test_a_file_that_was_not_collected_keeps_its_entries(gated, source):
     assert list(gated.json()["tests"]) == [*KEYS, "test_other.py::test_other"]
 
 
+def test_cases_that_are_not_available_here_keep_their_entries(gated):
+    gated.write("@pytest.mark.parametrize('n', [])\ndef test_c(n): pass")
+    gated.run("--lowerbudget-update")
+    assert list(gated.json()["tests"]) == KEYS[2:4]
+
+
+def test_an_added_counter_gates_the_entries_that_have_it_and_cannot_vanish(gated):
+    hook = "def pytest_lowerbudget_counters(): return [Counter('chains', ['toy:chain'])]"
+    conftest = gated.write(hook, name="conftest.py")
+    gated.run("--lowerbudget-update", "-k", "idle")
+    assert gated.json()["tests"]["test_it.py::test_idle"] == {"chains": 0}
+    assert gated.run("--lowerbudget").code == 0
+    conftest.unlink()
+    run = gated.run("--lowerbudget")
+    assert run.named("failed") == {"test_idle"}
+    assert "'chains', which is no longer defined" in run.messages["test_idle"]
+
+
 def test_a_full_run_removes_what_is_gone(gated):
     gated.edit(tests=gated.json()["tests"] | {"deleted/test_x.py::test_x": {}})
     gated.write("def test_a(): pass\ndef test_b(): pytest.skip()")

@@ -61,6 +61,9 @@ def test_forms_of_a_budget(suite):
             lower(Noop)
             pytest.skip()
 
+        def test_budget_never_entered_fails(lowerbudget):
+            lowerbudget.max_calls("retrace", 0)
+
         def test_late_marker_fails(request):
             request.applymarker(mark("retrace", 0))
     """)
@@ -175,6 +178,9 @@ def test_the_closest_marker_wins(suite):
         @mark("retrace", None)
         def test_other_counter_still_holds_fails(): lower(Noop, Scan)
 
+        @mark(is_param_node, 9)
+        def test_one_copy_is_another_counter_fails(): lower(Scan)
+
         @mark("retrace", 5, within=Noop)
         def test_other_scope_still_holds_fails(): lower(Noop)
 
@@ -257,13 +263,20 @@ def test_a_conftest_adds_counters_for_the_tests_below_it(suite):
     assert tests["backend/test_backend.py::test_decorator_passes"]["counts"]["chains.work"] == 3
 
 
-def test_a_counter_may_not_take_a_built_in_name(suite):
-    hook = "def pytest_lowerbudget_counters(): return [Counter('retrace', ['toy:chain'])]"
+@pytest.mark.parametrize(
+    ("counter", "message"),
+    [
+        ("'retrace', ['toy:chain']", "two counters are named 'retrace'"),
+        ("'chains', 'toy:chain'", "needs a list of functions"),
+    ],
+)
+def test_a_bad_counter_is_a_collection_error(suite, counter, message):
+    hook = f"def pytest_lowerbudget_counters(): return [Counter({counter})]"
     suite.write(hook, name="conftest.py")
     suite.write("@pytest.mark.max_calls('retrace', 1)\ndef test_it(): pass")
     run = suite.run()
     assert run.code == pytest.ExitCode.INTERRUPTED
-    assert "two counters are named 'retrace'" in run.output
+    assert message in run.output
 
 
 def test_off_enforces_nothing_and_says_so(suite):

@@ -1,6 +1,7 @@
 """The survey, on planted faults."""
 
 import gc
+import subprocess
 import sys
 import threading
 
@@ -162,6 +163,14 @@ def test_the_assertion_forbids_what_is_not_accepted():
     with pytest.raises(BudgetExceeded, match="found 1 function") as caught:
         assert_survey(build, accept={name(scan_with_calls): "a reason"})
     assert name(scan_with_a_loop) in str(caught.value)
+
+
+def test_work_in_another_process_is_flagged():
+    def build(n):
+        return lambda: (spin(n), subprocess.run([sys.executable, "-Sc", ""], check=True))
+
+    with pytest.warns(RuntimeWarning, match="Python subprocess"):
+        survey(build)
 
 
 def test_an_error_in_the_workload_comes_through():
