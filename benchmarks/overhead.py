@@ -43,9 +43,6 @@ def spies() -> Iterator[None]:
 
 WATCHERS: dict[str, Callable[[], AbstractContextManager[object]]] = {
     "unwatched": nullcontext,
-    "every counter but `unchanged_retrace`": lambda: count_calls(
-        *(name for c in BUILT_IN if c.name != "unchanged_retrace" for name in c.names)
-    ),
     "every counter": count_calls,
     "mock spies": spies,
     "cProfile": cProfile.Profile,
@@ -60,7 +57,7 @@ def lowering(rounds: int) -> None:
     times: dict[str, list[float]] = {name: [] for name in WATCHERS}
     for turn in range(rounds):
         for name in list(WATCHERS)[:: 1 if turn % 2 else -1]:
-            if name != "cProfile" or turn == 0:
+            if turn == 0 or name in ("unwatched", "every counter"):
                 run = build(2)
                 gc.collect()
                 start = time.process_time()

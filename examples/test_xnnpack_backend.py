@@ -44,9 +44,9 @@ class TestXnnpack(unittest.TestCase):
         self.check(Residual(), torch.randn(1, 4, 8, 8))
 
 
-@pytest.mark.max_calls("recompile", 5, within="preprocess")
+@pytest.mark.max_calls("recompile", 0, within="preprocess")
 @pytest.mark.fastpasses
-def test_fastpasses_generates_almost_no_code():
+def test_fastpasses_generates_no_code():
     lower(Residual(), torch.randn(1, 4, 8, 8))
 
 
