@@ -13,7 +13,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def look_up(path: str) -> tuple[Any, str, Any]:
-    """Return the owner, name and raw attribute at ``"module:Class.name"``; None for what is absent."""
+    """Return the owner, name and raw attribute at ``"module:Class.name"``, or None for each."""
     module, _, qualname = path.partition(":")
     *parents, name = qualname.split(".")
     owner: Any = sys.modules.get(module)
@@ -68,7 +68,7 @@ class Patch:
         return function
 
     def gate(self, function: _F) -> _F:
-        """Install a ``function`` that only decides whether the work is needed: a call is no count."""
+        """Install a ``function`` that only decides whether work is needed: a call is no count."""
         self.replacement = function
         return function
 
@@ -117,7 +117,7 @@ class Optimization:
     needed: Callable[[], bool] = lambda: True
     """Whether the installed upstream has the fault. Asked when a stack is recorded."""
     while_on: Callable[[], AbstractContextManager[object]] = nullcontext
-    """Entered before the patches go in and left after they are out: frees caches, ends put-off work."""
+    """Open for as long as the patches are in. Leaving it frees caches and ends put-off work."""
     active: bool = field(default=False, init=False)
 
     @property

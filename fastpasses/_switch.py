@@ -75,7 +75,7 @@ class _Switch:
         return frozenset(name for name, fit in fits.items() if fit.needed and not fit.untested)
 
     def _sync(self, just_loaded: str = "") -> None:
-        # Imports stay outside the lock: another thread may hold a module's lock and be waiting here.
+        # Imports stay outside the lock: another thread may hold a module's lock and wait here.
         for name in sorted(self._wanted()):
             trigger = records()[name].trigger
             if trigger == just_loaded or _has_loaded(trigger):
