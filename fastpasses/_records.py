@@ -49,7 +49,8 @@ class Record:
             if not matching:
                 changes = [_changed_definitions(stack, package) for stack in stacks]
                 if all(changes):
-                    changed = ", ".join(min(changes, key=len))
+                    fewest = min(changes, key=len)
+                    changed = ", ".join(fewest)
                     return Fit(untested=f"the source of {changed} is not one it was tested against")
                 matching = [s for s, change in zip(stacks, changes, strict=True) if not change]
             if package == _package(self.trigger):

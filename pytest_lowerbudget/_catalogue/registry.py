@@ -25,7 +25,7 @@ class Choice:
 class Registry:
     """The named counters: the built-in ones, and those that backends add."""
 
-    def __init__(self, added: Iterable[Counter] = ()) -> None:
+    def __init__(self, added: Iterable[object] = ()) -> None:
         self.choices: dict[str, Choice] = {}
         for definition in BUILT_IN:
             self._add(definition)

@@ -56,9 +56,10 @@ class Phases:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> _Wrapper:
         __tracebackhide__ = True
-        for key in (CONTEXT, ATTEMPT):
-            if key in item.stash:  # This is a rerun.
-                del item.stash[key]
+        if CONTEXT in item.stash:  # This is a rerun.
+            del item.stash[CONTEXT]
+        if ATTEMPT in item.stash:
+            del item.stash[ATTEMPT]
         with _context.using(self._context_of(item)):
             return (yield)
 
