@@ -53,7 +53,8 @@ def _draw(axes: Any, modes: dict[str, Series], key: str) -> None:
     start = min(cost[key] for cost in modes["fast"][sizes[0]].values()) / 2
     guide = [start * size / sizes[0] for size in sizes]
     axes.loglog(sizes, guide, color="0.6", linestyle=":", label="linear growth")
-    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    ticks = sorted({size for series in modes.values() for size in series})
+    axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
     axes.set_xticks([], minor=True)
     axes.yaxis.set_major_formatter("{x:g}")
     axes.tick_params(axis="y", which="minor", labelleft=False)
