@@ -118,9 +118,10 @@ class Within:
 
         def found(target: Target) -> None:
             name = target.code.co_name
-            inherited = (vars(base).get(name) for base in scope.__mro__[1:])
             is_shared = any(
-                isinstance(m, staticmethod) and m.__func__ in target.functions for m in inherited
+                (target.suspends or isinstance(member, staticmethod))
+                and any(layer is target.functions[0] for layer in targets.layers_of(member))
+                for member in (vars(base).get(name) for base in scope.__mro__[1:])
             )
             if is_shared or (name.startswith("__") and name != "__call__"):
                 return
