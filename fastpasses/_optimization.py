@@ -72,14 +72,6 @@ class Patch:
         self.replacement = function
         return function
 
-    def worker(self, function: _F) -> _F:
-        """Mark a module-level ``function`` that does the target's work behind a gate.
-
-        It takes the target's leading arguments, and a call is one count.
-        """
-        self.stand_ins += (_path_of(function),)
-        return function
-
     def install(self) -> bool:
         """Put the replacement in place; return whether the target exists."""
         owner, name, current = look_up(self.target)
