@@ -20,9 +20,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from unittest import mock
 
-from pytest_lowerbudget import count_calls, workloads
+from benchmarks import lowering_cases
+from pytest_lowerbudget import count_calls
 from pytest_lowerbudget._catalogue.counters import BUILT_IN
-from pytest_lowerbudget._counting import targets
+from pytest_lowerbudget._counting import hooks, monitoring, rewriting, sites, targets
 
 
 @contextmanager
@@ -49,16 +50,42 @@ WATCHERS: dict[str, Callable[[], AbstractContextManager[object]]] = {
 }
 
 
-def lowering(rounds: int) -> None:
-    build = workloads.lowering(workloads.transformer, "xnnpack")
+def own_share(run: Callable[[], object]) -> float:
+    """Time the plugin's own code during one run, which the noise between runs can't blur."""
+    spent = 0.0
+
+    def timed(function: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object) -> object:
+            nonlocal spent
+            start = time.thread_time()
+            result = function(*arguments)
+            spent += time.thread_time() - start
+            return result
+
+        return call
+
+    events = rewriting if hooks.REWRITES else monitoring
+    block, start = count_calls(), time.thread_time()
+    with mock.patch.multiple(events, started=timed(sites.started), ended=timed(sites.ended)):
+        timed(block.__enter__)()
+        run()
+        timed(block.__exit__)(None, None, None)
+    return spent / (time.thread_time() - start - spent)
+
+
+def lowering(case: str, rounds: int) -> None:
+    def build() -> Callable[[], object]:
+        program = lowering_cases.export(case)
+        return lambda: lowering_cases.lower(case, program, lambda stage: nullcontext())
+
     with count_calls():
-        build(1)()
+        build()()
     gc.freeze()
     times: dict[str, list[float]] = {name: [] for name in WATCHERS}
     for turn in range(rounds):
         for name in list(WATCHERS)[:: 1 if turn % 2 else -1]:
             if turn == 0 or name in ("unwatched", "every counter"):
-                run = build(2)
+                run = build()
                 gc.collect()
                 start = time.process_time()
                 with WATCHERS[name]():
@@ -68,6 +95,8 @@ def lowering(rounds: int) -> None:
     for name, own in times.items():
         added = statistics.median(a / b - 1 for a, b in zip(own, times["unwatched"], strict=False))
         print(f"| {name} | {statistics.median(own):.2f} | {added:.1%} |")
+    share = statistics.median(own_share(build()) for _ in range(3))
+    print(f"\nin the plugin's own code, under every counter: {share:.1%}")
 
 
 def start_up(rounds: int) -> None:
@@ -86,17 +115,16 @@ def start_up(rounds: int) -> None:
                 )
                 own.append(1000 * (time.perf_counter() - start))
     without, loaded = map(statistics.median, times)
-    print(
-        f"\npytest on one test: {without:.0f} ms, and {loaded - without:.0f} more with the plugin"
-    )
+    print(f"\npytest on one test: {without:.0f} ms, and {loaded - without:+.0f} ms with the plugin")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    rounds = parser.parse_args().rounds
-    lowering(rounds)
-    start_up(3 * rounds)
+    parser.add_argument("--case", choices=lowering_cases.CASES, default="resnet18-xnnpack")
+    options = parser.parse_args()
+    lowering(options.case, options.rounds)
+    start_up(3 * options.rounds)
 
 
 if __name__ == "__main__":

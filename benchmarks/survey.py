@@ -18,6 +18,7 @@ CASES = {
     "constants, xnnpack": (workloads.constants, "xnnpack", (1, 2, 4, 8)),
     "partitions, xnnpack": (workloads.partitions, "xnnpack", (1, 2, 4, 8)),
     "depth, tosa": (workloads.depth, "tosa", (2, 4, 8, 16)),
+    "transformer, tosa": (workloads.transformer, "tosa", (1, 2, 3, 4)),
 }
 KNOWN_FAULTS = (
     "ExportGraphSignature.inputs_to_",
