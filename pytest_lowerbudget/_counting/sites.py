@@ -70,10 +70,15 @@ def started(site: Site, frame: FrameType) -> None:
         BUSY.add(thread)
         for listener in site.listeners:
             try:
-                if (on_exit := listener.on_call(frame)) is not None:
-                    site.running.setdefault(id(frame), []).append((listener, on_exit))
+                on_exit = listener.on_call(frame)
             except Exception as error:
                 listener.on_error(error)
+                continue
+            # Before 3.13, a loop that ends in an `if` jumps back from no line, and pytest
+            # crashes on the traceback of a timeout that strikes there.
+            if on_exit is None:
+                continue
+            site.running.setdefault(id(frame), []).append((listener, on_exit))
     finally:
         BUSY.discard(thread)
 

@@ -1,6 +1,7 @@
 """The counting engine, on plain Python functions."""
 
 import asyncio
+import dis
 import functools
 import gc
 import importlib
@@ -20,6 +21,7 @@ from unittest import mock
 import pytest
 
 from pytest_lowerbudget import Counter, MeasurementError, count_calls, one_time_setup
+from pytest_lowerbudget._counting import sites
 
 HERE = __name__
 
@@ -189,6 +191,13 @@ def test_an_exception_passes_through_and_nothing_is_left():
     assert calls[failing] == 1
     if sys.version_info >= (3, 12):
         assert "pytest-lowerbudget" not in map(sys.monitoring.get_tool, range(6))
+
+
+def test_a_timeout_in_the_listeners_has_a_line_to_report():
+    lines = {at: line for a, b, line in sites.started.__code__.co_lines() for at in range(a, b)}
+    jumps = [i for i in dis.get_instructions(sites.started) if i.opname.startswith("JUMP")]
+    assert jumps
+    assert all(lines[jump.offset] for jump in jumps)
 
 
 def test_a_watched_function_looks_the_same():

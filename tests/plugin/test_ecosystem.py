@@ -170,7 +170,7 @@ def test_coverage_sees_the_same_lines_and_branches(suite):
 
 def test_a_timeout_leaves_no_counter_behind(suite):
     suite.write("""
-        @pytest.mark.timeout(0.5)
+        @pytest.mark.timeout(1)
         @pytest.mark.max_calls("is_param_node", 0)
         def test_endless_fails():
             while True: is_param_node(None, None)
