@@ -15,6 +15,7 @@ def get_plain_tensors(tensor: Any, *, out: list[Any] | None = None) -> list[Any]
     """
     if out is None:
         out = []
+    # This test is written out here and below, to save a call for each tensor at run time.
     if (
         type(tensor) is Tensor
         or not isinstance(tensor, Tensor)

@@ -214,3 +214,14 @@ def test_permute_regions():
     )
     with TosaLoweringContext(TosaSpecification.create_from_string("TOSA-1.0+FP")):
         assert_fixes(["permute_regions"], build, counter)
+
+
+def test_dead_code():
+    def build(n):
+        return workloads.depth(n).graph.eliminate_dead_code
+
+    bounds = {"torch.fx.node:Node.is_impure": "O(1)"}
+    with only(), pytest.raises(BudgetExceeded):
+        assert_scaling(build, bounds, sizes=SIZES)
+    with only("dead_code"):
+        assert_scaling(build, bounds, sizes=SIZES)
