@@ -23,7 +23,7 @@ from unittest import mock
 from benchmarks import lowering_cases
 from pytest_lowerbudget import count_calls
 from pytest_lowerbudget._catalogue.counters import BUILT_IN
-from pytest_lowerbudget._counting import hooks, monitoring, rewriting, sites, targets
+from pytest_lowerbudget._watching import hooks, monitoring, rewriting, sites, targets
 
 
 @contextmanager

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from pytest_lowerbudget._api.scaling import assert_scaling
     from pytest_lowerbudget._api.survey import assert_survey, survey
     from pytest_lowerbudget._catalogue.model import Counter
-    from pytest_lowerbudget._counting.one_time import one_time_setup
     from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
     from pytest_lowerbudget._pytest.fixture import LowerBudget
     from pytest_lowerbudget._survey.findings import Finding
+    from pytest_lowerbudget._watching.one_time import one_time_setup
 
 __all__ = [
     "BudgetExceeded",
@@ -48,7 +48,7 @@ _HOMES = {
     "assert_survey": "_api.survey",
     "count_calls": "_api.calls",
     "max_calls": "_api.budgets",
-    "one_time_setup": "_counting.one_time",
+    "one_time_setup": "_watching.one_time",
     "survey": "_api.survey",
 }
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pytest_lowerbudget._catalogue.registry import Registry
-    from pytest_lowerbudget._records import BudgetRecord, ScalingRecord
+    from pytest_lowerbudget._records import BudgetRecord
+    from pytest_lowerbudget._results import ScalingResult, SurveyResult
 
 
 def _built_in() -> Registry:
@@ -26,7 +27,8 @@ class Context:
         self.unused: set[object] = set()
         """What ``max_calls(...)`` has returned, and nothing has entered or decorated with."""
         self.budgets: list[BudgetRecord] = []
-        self.scaling: list[ScalingRecord] = []
+        self.scaling: list[ScalingResult] = []
+        self.surveys: list[SurveyResult] = []
 
 
 # Not a context variable: a test's threads must see it too.

@@ -10,7 +10,7 @@ OUTSIDE = "(no pass)"
 """The blame for work that happened in no pass and no stage."""
 
 
-class Row(NamedTuple):
+class Charge(NamedTuple):
     """What one call site added to one counter, in one pass or stage."""
 
     counter: str
@@ -26,21 +26,21 @@ class Row(NamedTuple):
 class Counts:
     """The work done in one stretch of code."""
 
-    rows: tuple[Row, ...]
+    charges: tuple[Charge, ...]
     nodes: int | None
     """The size of the first graph met in it, if there was one."""
 
-    def of(self, counter: str) -> list[Row]:
-        return [row for row in self.rows if row.counter == counter]
+    def of(self, counter: str) -> list[Charge]:
+        return [charge for charge in self.charges if charge.counter == counter]
 
     def total(self, counter: str) -> int:
-        return sum(row.amount for row in self.of(counter))
+        return sum(charge.amount for charge in self.of(counter))
 
     def by_pass(self, counter: str) -> dict[str, int]:
-        return sums(self.of(counter), lambda row: row.blame)
+        return sums(self.of(counter), lambda charge: charge.blame)
 
     def by_caller(self, counter: str) -> dict[str, int]:
-        return sums(self.of(counter), lambda row: row.caller)
+        return sums(self.of(counter), lambda charge: charge.caller)
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,16 @@ class Measurement(Counts):
     """Everything that one recorder saw."""
 
     setup: Mapping[str, int] = field(default_factory=dict)
-    """By counter, the one-time set-up that was met and is not in the rows."""
+    """By counter, the one-time set-up that was met and is not in the charges."""
     runs: tuple[Counts, ...] = ()
     """One example of each distinct run of the ``within`` scope."""
     unseen: tuple[str, ...] = ()
     """The ways in which work was handed to another process."""
 
 
-def sums(rows: Iterable[Row], key: Callable[[Row], str]) -> dict[str, int]:
-    """Add up rows by a key; largest first."""
+def sums(charges: Iterable[Charge], key: Callable[[Charge], str]) -> dict[str, int]:
+    """Add up charges by a key; largest first."""
     totals: dict[str, int] = {}
-    for row in rows:
-        totals[key(row)] = totals.get(key(row), 0) + row.amount
+    for charge in charges:
+        totals[key(charge)] = totals.get(key(charge), 0) + charge.amount
     return dict(sorted(totals.items(), key=lambda item: (-item[1], item[0])))

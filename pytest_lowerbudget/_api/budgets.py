@@ -11,13 +11,13 @@ from typing import Any, TypeVar, cast
 from pytest_lowerbudget import _context
 from pytest_lowerbudget._api.calls import warn_of_unseen
 from pytest_lowerbudget._catalogue import graphs
-from pytest_lowerbudget._catalogue.registry import Choice, Registry
-from pytest_lowerbudget._counting.choosing import Chooser
-from pytest_lowerbudget._counting.recorder import Recorder
-from pytest_lowerbudget._counting.within import scope_name
+from pytest_lowerbudget._catalogue.registry import Registry, ResolvedCounter
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
 from pytest_lowerbudget._records import BudgetRecord
 from pytest_lowerbudget._verdict.budget import Budget, Case, check_is_no_typo, parse
+from pytest_lowerbudget._watching.recorder import Recorder
+from pytest_lowerbudget._watching.resolving import Resolver
+from pytest_lowerbudget._watching.within import scope_name
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -26,25 +26,25 @@ class Enforcement:
     """Some budgets, with all their names checked, to be measured together once."""
 
     def __init__(self, budgets: Iterable[Budget], registry: Registry) -> None:
-        chooser = Chooser(registry)
-        self._scopes: dict[object, list[tuple[Case, Choice, BudgetRecord]]] = {}
+        resolver = Resolver(registry)
+        self._scopes: dict[object, list[tuple[Case, ResolvedCounter, BudgetRecord]]] = {}
         self.records: list[BudgetRecord] = []
         for budget in budgets:
-            if isinstance(budget.counter, str) and budget.counter not in registry.choices:
+            if isinstance(budget.counter, str) and budget.counter not in registry.counters:
                 check_is_no_typo(budget.counter)
-            choice = chooser.choose(budget.counter)
+            resolved = resolver.resolve(budget.counter)
             scope = "" if budget.within is None else scope_name(budget.within)
             nodes = None if budget.nodes is None else graphs.declared_size(budget.nodes)
             if not budget.is_exemption:
-                case = Case(budget, choice.name, scope, choice.advice, nodes)
+                case = Case(budget, resolved.name, scope, resolved.advice, nodes)
                 record = BudgetRecord(
-                    counter=choice.name,
+                    counter=resolved.name,
                     within=scope,
                     limit=budget.limit,
                     count=None,
                     verdict="not judged",
                 )
-                self._scopes.setdefault(budget.within, []).append((case, choice, record))
+                self._scopes.setdefault(budget.within, []).append((case, resolved, record))
                 self.records.append(record)
         self._recorders: dict[object, Recorder] = {}
 
@@ -52,7 +52,7 @@ class Enforcement:
     def measuring(self) -> Iterator[None]:
         with ExitStack() as stack:
             for within, entries in self._scopes.items():
-                recorder = Recorder([choice for _, choice, _ in entries], within)
+                recorder = Recorder([resolved for _, resolved, _ in entries], within)
                 recorder.start()
                 stack.callback(recorder.stop)
                 self._recorders[within] = recorder

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from pytest_lowerbudget import _context
-from pytest_lowerbudget._counting.choosing import Chooser
-from pytest_lowerbudget._counting.recorder import Recorder
 from pytest_lowerbudget._errors import MeasurementError, suggestion
+from pytest_lowerbudget._watching.recorder import Recorder
+from pytest_lowerbudget._watching.resolving import Resolver
 
 
 class Calls:
@@ -20,8 +20,8 @@ class Calls:
 
     __module__ = "pytest_lowerbudget"
 
-    def __init__(self, chooser: Chooser, names: list[str], recorder: Recorder) -> None:
-        self._chooser = chooser
+    def __init__(self, resolver: Resolver, names: list[str], recorder: Recorder) -> None:
+        self._resolver = resolver
         self._names = names
         self._read = recorder.so_far
 
@@ -47,10 +47,10 @@ class Calls:
         return f"Calls({ {name: self[name] for name in self} })"
 
     def _name(self, counter: object) -> str:
-        if (choice := self._chooser.find(counter)) is None:
+        if (resolved := self._resolver.find(counter)) is None:
             hint = suggestion(str(counter), self._names)
             raise MeasurementError(f"{counter!r} was not counted: name it in count_calls().{hint}")
-        return choice.name
+        return resolved.name
 
 
 @contextmanager
@@ -60,10 +60,10 @@ def count_calls(*counters: object, within: object = None) -> Iterator[Calls]:
     A counter is a name, a ``"package.module:Class.method"`` path or a function.
     """
     registry = _context.current().registry()
-    chooser = Chooser(registry)
-    choices = chooser.choose_all(counters or registry.choices)
-    recorder = Recorder(choices, within)
-    calls = Calls(chooser, [choice.name for choice in choices], recorder)
+    resolver = Resolver(registry)
+    counters = resolver.resolve_all(counters or registry.counters)
+    recorder = Recorder(counters, within)
+    calls = Calls(resolver, [resolved.name for resolved in counters], recorder)
     recorder.start()
     try:
         yield calls

@@ -8,13 +8,13 @@ from pytest_lowerbudget import _context
 from pytest_lowerbudget._api import runs
 from pytest_lowerbudget._api.calls import warn_of_unseen
 from pytest_lowerbudget._catalogue import fast
-from pytest_lowerbudget._catalogue.registry import Choice
-from pytest_lowerbudget._counting.choosing import Chooser
-from pytest_lowerbudget._counting.within import scope_name
+from pytest_lowerbudget._catalogue.registry import ResolvedCounter
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
 from pytest_lowerbudget._measurement import Measurement
 from pytest_lowerbudget._records import BudgetRecord
 from pytest_lowerbudget._verdict.explain import happened, increases, where
+from pytest_lowerbudget._watching.resolving import Resolver
+from pytest_lowerbudget._watching.within import scope_name
 
 
 def assert_no_worse(
@@ -35,26 +35,26 @@ def assert_no_worse(
         return
     if not counters:
         raise MeasurementError("assert_no_worse needs a counter: write (build, 'retrace')")
-    choices = Chooser(test.registry()).choose_all(counters)
+    counters = Resolver(test.registry()).resolve_all(counters)
     if than is not None:
-        ours, theirs = _warm(build, choices, within), _warm(than, choices, within)
+        ours, theirs = _warm(build, counters, within), _warm(than, counters, within)
     else:
         with fast.switched(False):
-            ours = _warm(build, choices, within)
+            ours = _warm(build, counters, within)
         with fast.switched(True):
-            theirs = _warm(build, choices, within)
+            theirs = _warm(build, counters, within)
             if not fast.is_on():
                 raise MeasurementError(
                     "no optimization applies here, so there is nothing to compare with: "
                     "see fastpasses.status(), or give than="
                 )
-    if not any(run.rows for run in ours + theirs):
-        raise runs.nothing_counted(choices, "on either side")
+    if not any(run.charges for run in ours + theirs):
+        raise runs.nothing_counted(counters, "on either side")
 
     other = "under fastpasses" if than is None else "in the reference"
     failures = []
-    for choice in choices:
-        name = choice.name
+    for resolved in counters:
+        name = resolved.name
         counts, limits = ([run.total(name) for run in side] for side in (ours, theirs))
         verdicts = {count > limit for count in counts for limit in limits}
         if len(verdicts) > 1:
@@ -65,7 +65,7 @@ def assert_no_worse(
         if broken := verdicts.pop():
             failures.append(f"{happened(name, counts[-1])}; {other} it is {limits[-1]}")
             failures += where(increases(theirs[-1].of(name), ours[-1].of(name)), sign="+")
-            failures += [f"  {choice.advice}"] if choice.advice else []
+            failures += [f"  {resolved.advice}"] if resolved.advice else []
         test.budgets.append(
             BudgetRecord(
                 counter=name,
@@ -81,7 +81,7 @@ def assert_no_worse(
 
 
 def _warm(
-    build: Callable[[], runs.Run], choices: Sequence[Choice], within: object
+    build: Callable[[], runs.Run], counters: Sequence[ResolvedCounter], within: object
 ) -> list[Measurement]:
-    runs.built(build)()
-    return runs.repeats(lambda: runs.built(build), choices, within)
+    runs.warm_up(build)
+    return runs.repeats(lambda: runs.built(build), counters, within)

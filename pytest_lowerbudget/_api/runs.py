@@ -6,17 +6,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pytest_lowerbudget._api.budgets import finished
-from pytest_lowerbudget._catalogue.registry import Choice
-from pytest_lowerbudget._counting.recorder import Recorder
+from pytest_lowerbudget._catalogue.registry import ResolvedCounter
 from pytest_lowerbudget._errors import MeasurementError
 from pytest_lowerbudget._measurement import Measurement
+from pytest_lowerbudget._watching.one_time import set_aside
+from pytest_lowerbudget._watching.own_work import measurable
+from pytest_lowerbudget._watching.recorder import Recorder
 
 Run = Callable[[], object]
 
 
 def built(build: Callable[..., Any], *size: int) -> Run:
     """Call ``build``, and check that it left the work to the function it returns."""
-    run = build(*size)
+    run = measurable(build, *size)
     if not callable(run) or hasattr(run, "forward"):
         raise MeasurementError(
             f"build must return a function of no arguments that does the work to be measured, "
@@ -25,28 +27,34 @@ def built(build: Callable[..., Any], *size: int) -> Run:
     return run
 
 
+def warm_up(build: Callable[..., Any], *size: int) -> None:
+    """Build and run once, for the caches that it fills."""
+    measurable(built(build, *size))
+
+
 def repeats(
-    build: Callable[[], Run], choices: Sequence[Choice], within: object
+    build: Callable[[], Run], counters: Sequence[ResolvedCounter], within: object
 ) -> list[Measurement]:
     """Measure two fresh builds. If they differ, the first may have filled a cache: add a third."""
 
     def once() -> Measurement:
-        run, recorder = build(), Recorder(choices, within)
+        run, recorder = build(), Recorder(counters, within)
         recorder.start()
         try:
-            finished(run())
+            finished(measurable(run))
         finally:
             recorder.stop()
         return recorder.result()
 
     first, second = once(), once()
-    if all(first.total(choice.name) == second.total(choice.name) for choice in choices):
+    if all(first.total(resolved.name) == second.total(resolved.name) for resolved in counters):
         return [first, second]
-    return [second, once()]
+    with set_aside():
+        return [second, once()]
 
 
-def nothing_counted(choices: Sequence[Choice], when: str) -> MeasurementError:
-    names = [choice.name for choice in choices]
+def nothing_counted(counters: Sequence[ResolvedCounter], when: str) -> MeasurementError:
+    names = [resolved.name for resolved in counters]
     return MeasurementError(
         f"nothing was counted {when} for {', '.join(names)}, so there is nothing to judge. "
         "Check that the work is in the function that build returns. "

@@ -9,12 +9,14 @@ from typing import Any
 from pytest_lowerbudget import _context
 from pytest_lowerbudget._api import runs
 from pytest_lowerbudget._api.calls import warn_of_unseen
-from pytest_lowerbudget._counting.choosing import Chooser
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
-from pytest_lowerbudget._records import ScalingRecord
+from pytest_lowerbudget._results import Judged, ScalingResult
 from pytest_lowerbudget._verdict import growth, scaling
+from pytest_lowerbudget._watching.own_work import own_work
+from pytest_lowerbudget._watching.resolving import Resolver
 
 
+@own_work
 def assert_scaling(
     build: Callable[[int], runs.Run],
     bounds: Mapping[Any, str] | None = None,
@@ -38,34 +40,31 @@ def assert_scaling(
             "assert_scaling needs counters and their bounds: "
             "write retrace='O(1)', or {'retrace.work': 'O(n)'}"
         )
-    chooser = Chooser(test.registry())
+    resolver = Resolver(test.registry())
     asked = [*(bounds or {}).items(), *named_bounds.items()]
-    claims = [(chooser.choose(counter), growth.parse_bound(bound)) for counter, bound in asked]
+    claims = [(resolver.resolve(counter), growth.parse_bound(bound)) for counter, bound in asked]
     rising = growth.check_sizes(sizes, max(bound.fewest_sizes for _, bound in claims))
-    choices = [choice for choice, _ in claims]
+    counters = [resolved for resolved, _ in claims]
 
-    runs.built(build, rising[0])()
-    found = [runs.repeats(functools.partial(runs.built, build, n), choices, within) for n in rising]
-    if not any(run.rows for repeats in found for run in repeats):
-        raise runs.nothing_counted(choices, "at any size")
+    runs.warm_up(build, rising[0])
+    found = [
+        runs.repeats(functools.partial(runs.built, build, n), counters, within) for n in rising
+    ]
+    if not any(run.charges for repeats in found for run in repeats):
+        raise runs.nothing_counted(counters, "at any size")
 
     failures, doubts = [], []
-    for choice, bound in claims:
-        record = ScalingRecord(
-            counter=choice.name,
-            bound=bound.name,
-            sizes=list(rising),
-            counts=[repeats[-1].total(choice.name) for repeats in found],
-            verdict="not judged",
-        )
-        test.scaling.append(record)
+    for resolved, bound in claims:
+        verdict: Judged = "not judged"
         try:
-            failure = scaling.failure(choice.name, bound, rising, found, choice.advice)
+            failure = scaling.failure(resolved.name, bound, rising, found, resolved.advice)
         except MeasurementError as doubt:
             doubts.append(str(doubt))
         else:
-            record["verdict"] = "broken" if failure else "met"
+            verdict = "broken" if failure else "met"
             failures += [failure] if failure else []
+        counts = tuple(repeats[-1].total(resolved.name) for repeats in found)
+        test.scaling.append(ScalingResult(resolved.name, bound.name, rising, counts, verdict))
     if failures or doubts:
         raise (BudgetExceeded if failures else MeasurementError)("\n".join(failures + doubts))
     warn_of_unseen(run.unseen for repeats in found for run in repeats)

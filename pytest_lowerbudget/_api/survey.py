@@ -11,20 +11,28 @@ from pytest_lowerbudget._api import runs
 from pytest_lowerbudget._api.budgets import finished
 from pytest_lowerbudget._api.calls import warn_of_unseen
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
+from pytest_lowerbudget._results import FindingResult, SurveyResult
 from pytest_lowerbudget._survey.findings import CallGraph, Finding
 from pytest_lowerbudget._survey.profile import Profile, profile
 from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.explain import plural
+from pytest_lowerbudget._watching.own_work import own_work
 
 SIZES = (4, 8, 16, 32)
 STEP_LIMIT = 10_000_000
 _SHOWN = 10
 
 
+def default_sizes(build: object) -> Iterable[int]:
+    """A ready-made ``build`` of a heavy workload carries smaller ones."""
+    return getattr(build, "survey_sizes", SIZES)
+
+
+@own_work
 def survey(
     build: Callable[[int], runs.Run],
     *,
-    sizes: Iterable[int] = SIZES,
+    sizes: Iterable[int] | None = None,
     step_limit: int = STEP_LIMIT,
 ) -> list[Finding]:
     """List the Python functions whose calls or loop steps grow faster than n, worst first.
@@ -34,9 +42,25 @@ def survey(
     and comes first, marked as ``stopped``.
     """
     __tracebackhide__ = True
-    rising = growth.check_sizes(sizes, growth.LINEAR.fewest_sizes)
+    rising = growth.check_sizes(
+        default_sizes(build) if sizes is None else sizes, growth.LINEAR.fewest_sizes
+    )
     if type(step_limit) is not int or step_limit < 1:
         raise MeasurementError(f"step_limit= must be a whole number above 0, not {step_limit!r}")
+
+    findings = _findings(build, rising, step_limit)
+    found = tuple(
+        FindingResult(f.target, f.in_pass, f.growth, f.counts, f.helpers, f.stopped)
+        for f in findings
+    )
+    _context.current().surveys.append(SurveyResult(rising, found))
+    return findings
+
+
+def _findings(
+    build: Callable[[int], runs.Run], rising: tuple[int, ...], step_limit: int
+) -> list[Finding]:
+    __tracebackhide__ = True
 
     def watched(size: int) -> Profile:
         found, result = profile(runs.built(build, size), step_limit)
@@ -67,11 +91,12 @@ def _up_to_the_stop(sizes: tuple[int, ...], profiles: list[Profile]) -> list[Fin
     return [stopped, *(finding for finding in others if finding.target != stopped.target)]
 
 
+@own_work
 def assert_survey(
     build: Callable[[int], runs.Run],
     *,
     accept: Iterable[str] = (),
-    sizes: Iterable[int] = SIZES,
+    sizes: Iterable[int] | None = None,
     step_limit: int = STEP_LIMIT,
 ) -> None:
     """Assert that the survey finds nothing beyond what is accepted.

@@ -11,8 +11,8 @@ from pytest_lowerbudget._errors import MeasurementError, suggestion
 
 
 @dataclass(frozen=True)
-class Choice:
-    """One counter that was asked for."""
+class ResolvedCounter:
+    """A counter that was asked for, with the definitions that add up to it."""
 
     name: str
     definitions: tuple[Definition, ...]
@@ -26,7 +26,7 @@ class Registry:
     """The named counters: the built-in ones, and those that backends add."""
 
     def __init__(self, added: Iterable[object] = ()) -> None:
-        self.choices: dict[str, Choice] = {}
+        self.counters: dict[str, ResolvedCounter] = {}
         for definition in BUILT_IN:
             self._add(definition)
         seen: list[Counter] = []
@@ -34,25 +34,25 @@ class Registry:
             if not isinstance(counter, Counter):
                 raise MeasurementError(f"{counter!r} is not a pytest_lowerbudget.Counter")
             if counter not in seen:
-                if counter.name in self.choices:
+                if counter.name in self.counters:
                     raise MeasurementError(f"two counters are named {counter.name!r}")
                 seen.append(counter)
                 self._add(Definition.of(counter))
 
     def _add(self, definition: Definition) -> None:
         for name in definition.names:
-            earlier = self.choices[name].definitions if name in self.choices else ()
-            self.choices[name] = Choice(name, (*earlier, definition))
+            earlier = self.counters[name].definitions if name in self.counters else ()
+            self.counters[name] = ResolvedCounter(name, (*earlier, definition))
 
-    def named(self, name: str) -> Choice:
+    def named(self, name: str) -> ResolvedCounter:
         """Return the counter of that name, or raise with the nearest one."""
-        if name in self.choices:
-            return self.choices[name]
+        if name in self.counters:
+            return self.counters[name]
         stem = name.removesuffix(".work")
-        if stem in self.choices:
+        if stem in self.counters:
             raise MeasurementError(f"the counter {stem!r} has no .work: count its calls")
-        hint = suggestion(name, self.choices) or (
-            f" The counters are {', '.join(n for n in self.choices if '.' not in n)}."
+        hint = suggestion(name, self.counters) or (
+            f" The counters are {', '.join(n for n in self.counters if '.' not in n)}."
             " Write any other function as 'package.module:Class.method'."
         )
         raise MeasurementError(f"there is no counter named {name!r}.{hint}")

@@ -10,9 +10,9 @@ from typing import Any
 
 from pytest_lowerbudget import _source
 from pytest_lowerbudget._catalogue.model import Overrides
-from pytest_lowerbudget._catalogue.registry import Choice, Registry
-from pytest_lowerbudget._counting import choosing, targets
+from pytest_lowerbudget._catalogue.registry import Registry, ResolvedCounter
 from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._watching import resolving, targets
 
 
 def add(commands: Any) -> None:
@@ -25,15 +25,15 @@ def add(commands: Any) -> None:
 def _run(options: argparse.Namespace) -> int:
     sys.path.insert(0, os.getcwd())
     registry = _registry()
-    chooser = choosing.Chooser(registry)
-    choices = [chooser.choose(n) if ":" in n else registry.named(n) for n in options.names]
+    resolver = resolving.Resolver(registry)
+    counters = [resolver.resolve(n) if ":" in n else registry.named(n) for n in options.names]
     status = 0
-    for choice in choices or [c for name, c in registry.choices.items() if "." not in name]:
-        meaning = choice.definitions[0].meaning
-        print(choice.name + (f": {meaning}" if meaning else ""))
+    for resolved in counters or [c for name, c in registry.counters.items() if "." not in name]:
+        meaning = resolved.definitions[0].meaning
+        print(resolved.name + (f": {meaning}" if meaning else ""))
         try:
-            choosing.check(choice)
-            print("\n".join(f"  {line}" for line in _resolved(choice)))
+            resolving.check(resolved)
+            print("\n".join(f"  {line}" for line in _resolved(resolved)))
         except MeasurementError as error:
             print(f"  ERROR: {error}")
             status = 1
@@ -61,8 +61,8 @@ def _registry() -> Registry:
     return found[0]
 
 
-def _resolved(choice: Choice) -> Iterator[str]:
-    for definition in choice.definitions:
+def _resolved(resolved: ResolvedCounter) -> Iterator[str]:
+    for definition in resolved.definitions:
         for source in definition.targets:
             if isinstance(source, (str, Overrides)):
                 path = source if isinstance(source, str) else source.root

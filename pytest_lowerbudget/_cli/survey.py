@@ -16,12 +16,12 @@ from typing import Any
 
 from pytest_lowerbudget._api.survey import SIZES, STEP_LIMIT, survey
 from pytest_lowerbudget._catalogue import fast
-from pytest_lowerbudget._counting import targets
 from pytest_lowerbudget._errors import MeasurementError, suggestion
 from pytest_lowerbudget._gate import files
 from pytest_lowerbudget._report import output
 from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.explain import plural
+from pytest_lowerbudget._watching import targets
 
 FORMAT = 1
 _WORKLOADS = ("depth", "parameters", "partitions", "constants", "fan_out", "transformer")

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_lowerbudget._collector import without_collection
 from pytest_lowerbudget._errors import FileError
+from pytest_lowerbudget._garbage import without_collection
 
 SIZE_LIMIT = 4 * 2**30
 

@@ -8,18 +8,18 @@ from contextlib import contextmanager
 
 from pytest_lowerbudget._catalogue import fast
 from pytest_lowerbudget._catalogue.registry import Registry
-from pytest_lowerbudget._counting import choosing
-from pytest_lowerbudget._counting.recorder import Recorder
 from pytest_lowerbudget._errors import MeasurementError
 from pytest_lowerbudget._measurement import Measurement
+from pytest_lowerbudget._watching import resolving
+from pytest_lowerbudget._watching.recorder import Recorder
 
 
 @functools.lru_cache(maxsize=64)
 def _unwatchable(registry: Registry) -> dict[str, str]:
     reasons = {}
-    for name, choice in registry.choices.items():
+    for name, resolved in registry.counters.items():
         try:
-            choosing.check(choice)
+            resolving.check(resolved)
         except MeasurementError as error:
             reasons[name] = str(error)
     return reasons
@@ -30,7 +30,7 @@ class Census:
 
     def __init__(self, registry: Registry) -> None:
         self.unwatchable = _unwatchable(registry)
-        self.choices = [c for name, c in registry.choices.items() if name not in self.unwatchable]
+        self.counters = [c for name, c in registry.counters.items() if name not in self.unwatchable]
         self.measurement: Measurement | None = None
         self.error = "its body did not run in this process"
         self.fastpasses = False
@@ -40,7 +40,7 @@ class Census:
     def taking(self) -> Iterator[None]:
         __tracebackhide__ = True
         self.fastpasses = fast.is_on()
-        recorder = Recorder(self.choices)
+        recorder = Recorder(self.counters)
         with self._noting_errors():
             recorder.start()
             self._is_sound = True

@@ -138,7 +138,11 @@ class Courier:
             setup={},
             unseen=[],
             budgets=list(context.budgets) if context else [],
-            scaling=list(context.scaling) if context else [],
+            scaling=[
+                dict(vars(s), sizes=list(s.sizes), counts=list(s.counts)) for s in context.scaling
+            ]
+            if context
+            else [],
             gate="not gated",
             reason=outcome,
             changes=[],
@@ -149,7 +153,7 @@ class Courier:
         census = attempt.census
         wanted = self._settings.fast if attempt.pinned is None else attempt.pinned
         record["fastpasses"] = wanted or census.fastpasses
-        parcel["counters"] = [choice.name for choice in census.choices]
+        parcel["counters"] = [resolved.name for resolved in census.counters]
         parcel["unwatchable"] = census.unwatchable
         if census.measurement is not None:
             record["setup"] = {name: n for name, n in census.measurement.setup.items() if n}
@@ -196,7 +200,7 @@ def _facts(measurement: Measurement, item: pytest.Item) -> Facts:
         return path
 
     facts: Facts = {}
-    for counter, blame, caller, _, amount in measurement.rows:
+    for counter, blame, caller, _, amount in measurement.charges:
         keys = [counter, counter + IN + stable(blame)]
         if not counter.endswith(".work"):
             keys.append(counter + FROM + stable(caller))

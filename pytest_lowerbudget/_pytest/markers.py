@@ -12,9 +12,9 @@ from pytest_lowerbudget._api.budgets import Enforcement
 from pytest_lowerbudget._catalogue import pipeline
 from pytest_lowerbudget._catalogue.model import Counter
 from pytest_lowerbudget._catalogue.registry import Registry
-from pytest_lowerbudget._counting import targets
 from pytest_lowerbudget._errors import MeasurementError
 from pytest_lowerbudget._verdict.budget import Budget, parse
+from pytest_lowerbudget._watching import targets
 
 _SHOWN = 10
 

@@ -11,7 +11,7 @@ from pytest_lowerbudget._records import IN, Change, Report, TestRecord, is_total
 from pytest_lowerbudget._verdict.explain import plural
 
 Cell = str | int
-Row = tuple[Cell, ...]
+Cells = tuple[Cell, ...]
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Table:
 
     title: str
     headings: tuple[str, ...]
-    rows: list[Row]
+    rows: list[Cells]
     note: str = ""
     is_bad: bool = False
 
@@ -68,7 +68,7 @@ def _tables(report: Report) -> Iterator[Table]:
         return [(key, test) for key, test in tests.items() if test["gate"] in gates]
 
     def changes(title: str, gate: str, note: str = "") -> Table:
-        rows: list[Row] = [
+        rows: list[Cells] = [
             (key, change["counter"], change["old"], change["new"], _where(change))
             for key, test in gated(gate)
             for change in _main(test["changes"] if gate == "improved" else compare.increases(test))
@@ -78,10 +78,10 @@ def _tables(report: Report) -> Iterator[Table]:
         )
 
     yield changes("Regressions", "regressed", "--lowerbudget-update accepts them.")
-    refused: list[Row] = [(key, test["reason"]) for key, test in gated("refused")]
+    refused: list[Cells] = [(key, test["reason"]) for key, test in gated("refused")]
     yield Table("Could not be gated", ("test", "why"), refused, is_bad=True)
     failed = [(key, test) for key, test in tests.items() if test["outcome"] == "failed"]
-    broken: list[Row] = [
+    broken: list[Cells] = [
         (key, budget["counter"], budget["count"] or 0, budget["limit"] or 0)
         for key, test in failed
         for budget in test["budgets"]
@@ -95,11 +95,11 @@ def _tables(report: Report) -> Iterator[Table]:
     yield Table("New tests", ("test",), [(key,) for key, _ in gated("new")])
     yield Table("Entries with no test", ("entry",), [(key,) for key in report["stale"]])
     if report["baseline"] is not None:
-        ungated: list[Row] = [(key, test["reason"]) for key, test in gated("not gated")]
+        ungated: list[Cells] = [(key, test["reason"]) for key, test in gated("not gated")]
         hint = any(reason == "xfailed" for _, reason in ungated)
         note = "--lowerbudget-xfailed gates the xfailed ones." if hint else ""
         yield Table("Not gated", ("test", "why"), ungated, note)
-    idle: list[Row] = [
+    idle: list[Cells] = [
         (key, budget["counter"], budget["limit"])
         for key, test in tests.items()
         for budget in test["budgets"]
@@ -109,7 +109,7 @@ def _tables(report: Report) -> Iterator[Table]:
     yield Table(
         "Budgets above zero that counted nothing", ("test", "counter", "budget"), idle, note
     )
-    unseen: list[Row] = [(k, ", ".join(t["unseen"])) for k, t in tests.items() if t["unseen"]]
+    unseen: list[Cells] = [(k, ", ".join(t["unseen"])) for k, t in tests.items() if t["unseen"]]
     yield Table("Work in other processes, which is not counted", ("test", "went to"), unseen)
 
 
@@ -156,7 +156,7 @@ def _by_counter(report: Report) -> Table:
                 totals[fact] += count
                 if count > most.get(fact, (0, ""))[0]:
                     most[fact] = count, key
-    rows: list[Row] = [
+    rows: list[Cells] = [
         (name, totals[name], totals[f"{name}.work"] or "", setup[name], *most.get(name, (0, "")))
         for name in report["counters"]
         if not name.endswith(".work")

@@ -63,10 +63,10 @@ def _section(table: Table) -> Iterator[str]:
     yield f'<p class="note">{cut}{table.note}</p></section>'
 
 
-def _table(table: Table, rows: list[content.Row]) -> Iterator[str]:
+def _table(table: Table, rows: list[content.Cells]) -> Iterator[str]:
     kinds = [' class="number"' * table.is_numeric(i) for i in range(len(table.headings))]
 
-    def line(tag: str, cells: content.Row) -> str:
+    def line(tag: str, cells: content.Cells) -> str:
         pairs = zip(kinds, cells, strict=True)
         return f"<tr>{''.join(f'<{tag}{kind}>{_text(cell)}</{tag}>' for kind, cell in pairs)}</tr>"
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import get_ident
 
 from pytest_lowerbudget._catalogue import dynamo
-from pytest_lowerbudget._collector import without_collection
-from pytest_lowerbudget._counting import children
-from pytest_lowerbudget._counting.blame import Blame, Label
-from pytest_lowerbudget._counting.lookout import Lookout
-from pytest_lowerbudget._counting.one_time import Setup
-from pytest_lowerbudget._counting.sites import unheard
 from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._garbage import without_collection
 from pytest_lowerbudget._survey.steps import ENTRY_POINTS, Sheet, Steps
+from pytest_lowerbudget._watching import children
+from pytest_lowerbudget._watching.blame import Blame, Label
+from pytest_lowerbudget._watching.lookout import Lookout
+from pytest_lowerbudget._watching.one_time import Setup
+from pytest_lowerbudget._watching.own_work import measurable
+from pytest_lowerbudget._watching.sites import unheard
 
-_OURS = tuple(f"pytest_lowerbudget.{part}" for part in ("_counting", "_catalogue", "_survey"))
+_OURS = tuple(f"pytest_lowerbudget.{part}" for part in ("_watching", "_catalogue", "_survey"))
 _INLINE = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 
@@ -59,7 +61,7 @@ def profile(run: Callable[[], object], step_limit: int) -> tuple[Profile, object
             blame.start()
             children.watch(lookout, unseen.add)
         with without_collection():
-            returned = steps.run(run, sheets[blame.current()])
+            returned = steps.run(functools.partial(measurable, run), sheets[blame.current()])
     finally:
         lookout.close()
     if lookout.errors and steps.stopped_in is None:

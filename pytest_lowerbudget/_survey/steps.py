@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any
 
-from pytest_lowerbudget._counting import hooks
-from pytest_lowerbudget._counting.monitoring import Tool, monitoring
-from pytest_lowerbudget._counting.names import code_name
-from pytest_lowerbudget._counting.sites import BUSY
+from pytest_lowerbudget._watching import hooks
+from pytest_lowerbudget._watching.monitoring import Tool, monitoring
+from pytest_lowerbudget._watching.names import code_name
+from pytest_lowerbudget._watching.own_work import BUSY
 
 _address = object.__hash__
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pytest_lowerbudget._measurement import OUTSIDE, Row, sums
+from pytest_lowerbudget._measurement import OUTSIDE, Charge, sums
 
 _PASSES = 10
 _SITES = 3
@@ -20,23 +20,23 @@ def happened(counter: str, count: int) -> str:
     return f"{counter} was called {plural(count, 'time')}"
 
 
-def site(row: Row) -> str:
-    return f"{row.place} {row.caller.rpartition(':')[2].rpartition('.')[2]}"
+def site(charge: Charge) -> str:
+    return f"{charge.place} {charge.caller.rpartition(':')[2].rpartition('.')[2]}"
 
 
 def blamed(blame: str) -> str:
     return "outside any pass" if blame == OUTSIDE else f"in {blame}"
 
 
-def where(rows: Sequence[Row], sign: str = "") -> Iterator[str]:
+def where(charges: Sequence[Charge], sign: str = "") -> Iterator[str]:
     """Yield the worst passes, each with its worst call sites."""
-    passes = list(sums(rows, lambda row: row.blame).items())
+    passes = list(sums(charges, lambda charge: charge.blame).items())
     rest = sum(count for _, count in passes[_PASSES:])
     width = len(sign) + len(str(max([rest, *(count for _, count in passes)])))
     indent = " " * (width + 4)
     for blame, count in passes[:_PASSES]:
         yield f"  {sign + str(count):>{width}}  {blamed(blame)}"
-        sites = list(sums((row for row in rows if row.blame == blame), site).items())
+        sites = list(sums((charge for charge in charges if charge.blame == blame), site).items())
         for place, amount in sites[:_SITES]:
             yield f"{indent}from {place}" + (f" ({sign}{amount})" if len(sites) > 1 else "")
         if len(sites) > _SITES:
@@ -45,8 +45,8 @@ def where(rows: Sequence[Row], sign: str = "") -> Iterator[str]:
         yield f"  {sign + str(rest):>{width}}  in {len(passes) - _PASSES} more"
 
 
-def increases(before: Sequence[Row], after: Sequence[Row]) -> list[Row]:
-    """Return the rows that are larger after, by how much."""
-    old = {row[:-1]: row.amount for row in before}
-    grown = (row._replace(amount=row.amount - old.get(row[:-1], 0)) for row in after)
-    return [row for row in grown if row.amount > 0]
+def increases(before: Sequence[Charge], after: Sequence[Charge]) -> list[Charge]:
+    """Return the charges that are larger after, by how much."""
+    old = {charge[:-1]: charge.amount for charge in before}
+    grown = (charge._replace(amount=charge.amount - old.get(charge[:-1], 0)) for charge in after)
+    return [charge for charge in grown if charge.amount > 0]

@@ -186,7 +186,7 @@ def _misfit(terms: Sequence[_Term], points: _Points) -> Fraction | float:
 
 
 def _bends(terms: Sequence[_Term], points: _Points) -> Iterator[Fraction]:
-    """Yield the bend of each choice of sizes, shared out among the counts that enter it."""
+    """Yield the bend of each resolved of sizes, shared out among the counts that enter it."""
     for *known, (size, count) in itertools.combinations(points, len(terms) + 1):
         for _ in range(len(known) + 1):
             weights = _weights(terms, [n for n, _ in known], size)

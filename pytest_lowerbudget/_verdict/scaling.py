@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from pytest_lowerbudget._errors import MeasurementError
-from pytest_lowerbudget._measurement import Counts, Row
+from pytest_lowerbudget._measurement import Charge, Counts
 from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.explain import increases, where
 from pytest_lowerbudget._verdict.growth import Bound, Growth
@@ -35,13 +35,13 @@ def failure(
         head = f"{counter} is {bound.name} except at the largest size: a step, or new growth"
         tail = f"  Add a larger size, such as {2 * sizes[-1]}, to tell which."
         raise MeasurementError("\n".join([head, *table, tail]))
-    rows = [repeats[-1].of(counter) for repeats in runs]
+    charges = [repeats[-1].of(counter) for repeats in runs]
     return "\n".join(
         [
             f"{counter} grows faster than {bound.name}",
             *table,
             f"  What grew from n = {sizes[0]} to n = {sizes[-1]}:",
-            *where(_culprits(bound, sizes, rows), sign="+"),
+            *where(_culprits(bound, sizes, charges), sign="+"),
             f"  {advice or 'Do the work once, outside the loop, and keep the answer.'}",
         ]
     )
@@ -58,13 +58,15 @@ def _table(counter: str, sizes: Sequence[int], seen: Sequence[Sequence[int]]) ->
         yield "  " + "  ".join(column[line].rjust(max(map(len, column))) for column in columns)
 
 
-def _culprits(bound: Bound, sizes: Sequence[int], rows: Sequence[Sequence[Row]]) -> list[Row]:
+def _culprits(
+    bound: Bound, sizes: Sequence[int], charges: Sequence[Sequence[Charge]]
+) -> list[Charge]:
     """Keep the call sites that are beyond the bound by themselves, or else all that grew."""
-    grown = increases(rows[0], rows[-1])
-    amounts = [{row[:-1]: row.amount for row in at_size} for at_size in rows]
+    grown = increases(charges[0], charges[-1])
+    amounts = [{charge[:-1]: charge.amount for charge in at_size} for at_size in charges]
 
-    def is_beyond(row: Row) -> bool:
-        counts = [at_size.get(row[:-1], 0) for at_size in amounts]
+    def is_beyond(charge: Charge) -> bool:
+        counts = [at_size.get(charge[:-1], 0) for at_size in amounts]
         return growth.judge(bound, sizes, counts) is Growth.BEYOND
 
     return list(filter(is_beyond, grown)) or grown

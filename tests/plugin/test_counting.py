@@ -21,7 +21,7 @@ from unittest import mock
 import pytest
 
 from pytest_lowerbudget import Counter, MeasurementError, count_calls, one_time_setup
-from pytest_lowerbudget._counting import sites
+from pytest_lowerbudget._watching import sites
 
 HERE = __name__
 

@@ -327,7 +327,7 @@ def test_loading_the_plugin_imports_neither_torch_nor_the_engine(suite):
     source = """
         import sys
         def test_it_passes():
-            assert not {"torch", "fastpasses", "pytest_lowerbudget._counting"} & set(sys.modules)
+            assert not {"torch", "fastpasses", "pytest_lowerbudget._watching"} & set(sys.modules)
     """
     suite.write(source, prelude="")
     suite.run().assert_as_named()

@@ -14,10 +14,10 @@ from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pytest_lowerbudget import _source
-from pytest_lowerbudget._counting import hooks
-from pytest_lowerbudget._counting.names import function_name, qualname
-from pytest_lowerbudget._counting.rewriting import original
 from pytest_lowerbudget._errors import MeasurementError, suggestion
+from pytest_lowerbudget._watching import hooks
+from pytest_lowerbudget._watching.names import function_name, qualname
+from pytest_lowerbudget._watching.rewriting import original
 
 _PATH = re.compile(r"[\w-]+(\.[\w-]+)*:\w+(\.(\w+|<locals>))*")
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

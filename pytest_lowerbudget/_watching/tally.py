@@ -9,9 +9,9 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 from pytest_lowerbudget._catalogue import fast
-from pytest_lowerbudget._counting.blame import Label
-from pytest_lowerbudget._counting.names import code_name
-from pytest_lowerbudget._measurement import Counts, Row
+from pytest_lowerbudget._measurement import Charge, Counts
+from pytest_lowerbudget._watching.blame import Label
+from pytest_lowerbudget._watching.names import code_name
 
 
 class Caller(NamedTuple):
@@ -19,7 +19,7 @@ class Caller(NamedTuple):
     file: str
 
 
-Site = tuple[Caller, int]
+CallSite = tuple[Caller, int]
 """A caller and a line."""
 
 _NO_CALLER = Caller("<no caller>:thread", "?"), 0
@@ -33,7 +33,7 @@ class Callers:
         self._wrappers = wrappers
         self._known: dict[int, tuple[Caller | None, CodeType]] = {}
 
-    def of(self, callee: FrameType) -> Site:
+    def of(self, callee: FrameType) -> CallSite:
         frame = callee.f_back
         while frame is not None:
             code = frame.f_code
@@ -54,9 +54,9 @@ class Tally:
     def __init__(self, nodes: int | None = None) -> None:
         self.nodes = nodes
         # Each thread has keys of its own, so no update is lost and no lock is needed.
-        self._sums: dict[tuple[str, Label, Site, int], int] = {}
+        self._sums: dict[tuple[str, Label, CallSite, int], int] = {}
 
-    def add(self, counter: str, label: Label, site: Site, amount: int) -> None:
+    def add(self, counter: str, label: Label, site: CallSite, amount: int) -> None:
         key = counter, label, site, get_ident()
         self._sums[key] = self._sums.get(key, 0) + amount
 
@@ -75,5 +75,5 @@ class Tally:
         for (counter, label, (caller, line), _), amount in self._sums.copy().items():
             key = counter, names.get(label, label.name), caller.name, f"{caller.file}:{line}"
             merged[key] = merged.get(key, 0) + amount
-        rows = tuple(Row(*key, amount) for key, amount in sorted(merged.items()) if amount)
-        return Counts(rows, self.nodes)
+        charges = tuple(Charge(*key, amount) for key, amount in sorted(merged.items()) if amount)
+        return Counts(charges, self.nodes)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import get_ident
 from types import FrameType
 from typing import TypeVar
 
 from pytest_lowerbudget._catalogue import pipeline
-from pytest_lowerbudget._counting import targets
-from pytest_lowerbudget._counting.lookout import Lookout
-from pytest_lowerbudget._counting.sites import OnExit
-from pytest_lowerbudget._counting.watcher import IMPORTERS
 from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._watching import targets
+from pytest_lowerbudget._watching.lookout import Lookout
+from pytest_lowerbudget._watching.sites import OnExit
+from pytest_lowerbudget._watching.watcher import IMPORTERS
 
 _T = TypeVar("_T")
 
@@ -37,6 +38,17 @@ def one_time_setup(function: _T) -> _T:
     return function
 
 
+@contextmanager
+def set_aside() -> Iterator[None]:
+    """Have the measurements that are open take a block for set-up. Those opened in it don't."""
+    exits = [setup._entered(None) for setup in list(_open)]
+    try:
+        yield
+    finally:
+        for leave in filter(None, exits):
+            leave(None)
+
+
 class Setup:
     """Knows which threads are inside an import or a set-up function."""
 
@@ -57,7 +69,7 @@ class Setup:
     def _attach(self, target: targets.Target) -> None:
         self._lookout.attach(target, self._entered, exits=True)
 
-    def _entered(self, frame: FrameType) -> OnExit | None:
+    def _entered(self, frame: FrameType | None) -> OnExit | None:
         thread = get_ident()
         if thread in self.threads:
             return None

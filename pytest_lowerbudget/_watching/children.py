@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from types import FrameType
 
-from pytest_lowerbudget._counting.lookout import Lookout
-from pytest_lowerbudget._counting.sites import OnCall
+from pytest_lowerbudget._watching.lookout import Lookout
+from pytest_lowerbudget._watching.sites import OnCall
 
 _HAND_OVERS = {
     "concurrent.futures.process:ProcessPoolExecutor.submit": "a process pool",

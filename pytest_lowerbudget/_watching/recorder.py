@@ -10,27 +10,27 @@ from types import FrameType
 
 from pytest_lowerbudget._catalogue.counters import DEVICE_CACHES
 from pytest_lowerbudget._catalogue.model import Definition
-from pytest_lowerbudget._catalogue.registry import Choice
-from pytest_lowerbudget._counting import children, targets
-from pytest_lowerbudget._counting.blame import Blame
-from pytest_lowerbudget._counting.lookout import Lookout
-from pytest_lowerbudget._counting.one_time import Setup
-from pytest_lowerbudget._counting.sites import OnExit, unheard
-from pytest_lowerbudget._counting.tally import Callers, Site, Tally
-from pytest_lowerbudget._counting.targets import Target
-from pytest_lowerbudget._counting.within import Within
+from pytest_lowerbudget._catalogue.registry import ResolvedCounter
 from pytest_lowerbudget._errors import MeasurementError
 from pytest_lowerbudget._measurement import Measurement
+from pytest_lowerbudget._watching import children, targets
+from pytest_lowerbudget._watching.blame import Blame
+from pytest_lowerbudget._watching.lookout import Lookout
+from pytest_lowerbudget._watching.one_time import Setup
+from pytest_lowerbudget._watching.sites import OnExit, unheard
+from pytest_lowerbudget._watching.tally import Callers, CallSite, Tally
+from pytest_lowerbudget._watching.targets import Target
+from pytest_lowerbudget._watching.within import Within
 
 
 class Recorder:
     """Counts from ``start()`` to ``stop()``, in every thread. Any number may be open at once."""
 
-    def __init__(self, choices: Iterable[Choice], within: object = None) -> None:
+    def __init__(self, counters: Iterable[ResolvedCounter], within: object = None) -> None:
         self._wanted: dict[int, tuple[Definition, set[str]]] = {}
-        for choice in choices:
-            for definition in choice.definitions:
-                self._wanted.setdefault(id(definition), (definition, set()))[1].add(choice.name)
+        for resolved in counters:
+            for definition in resolved.definitions:
+                self._wanted.setdefault(id(definition), (definition, set()))[1].add(resolved.name)
         self._lookout = Lookout()
         self._setup = Setup(self._lookout)
         self._blame = Blame(self._lookout, self._setup)
@@ -73,7 +73,7 @@ class Recorder:
             names = self._blame.names()
             runs = self._within.runs() if self._within else []
             return Measurement(
-                rows=self._charged.freeze(names).rows,
+                charges=self._charged.freeze(names).charges,
                 nodes=self._blame.first_graph,
                 setup=self._apart.totals(),
                 runs=tuple(run.freeze(names) for run in runs),
@@ -91,7 +91,7 @@ class Recorder:
         if get_ident() not in self._setup.threads:
             self._unseen.add(what)
 
-    def _add(self, counter: str, site: Site, amount: int) -> None:
+    def _add(self, counter: str, site: CallSite, amount: int) -> None:
         label = self._blame.current()
         run = None if self._within is None else self._within.current()
         if self._within is not None and run is None:
@@ -112,7 +112,7 @@ class Recorder:
         waits = bool(definition.outermost or definition.counts_if or sized_later)
         running: set[tuple[int, int]] = set()
 
-        def add(site: Site, amount: int) -> None:
+        def add(site: CallSite, amount: int) -> None:
             if calls:
                 self._add(calls, site, 1)
             if work:

@@ -9,6 +9,8 @@ from threading import get_ident
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from pytest_lowerbudget._watching.own_work import BUSY
+
 OnExit = Callable[[Any], None]
 """Gets the return value, or None when the call raised."""
 OnCall = Callable[[FrameType], OnExit | None]
@@ -43,9 +45,6 @@ class Site:
 
 SITES: dict[int, Site] = {}
 """By ``id(code)``, as code objects from different files can compare equal."""
-
-BUSY: set[int] = set()
-"""Threads that are inside a listener. What a listener calls is not the measured code's work."""
 
 
 @contextmanager

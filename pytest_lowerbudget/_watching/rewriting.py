@@ -6,8 +6,8 @@ import sys
 import weakref
 from types import CodeType, FunctionType
 
-from pytest_lowerbudget._counting import bytecode
-from pytest_lowerbudget._counting.sites import SITES, Site, ended, started
+from pytest_lowerbudget._watching import bytecode
+from pytest_lowerbudget._watching.sites import SITES, Site, ended, started
 
 # All by id(code). A copy is made once, so that torch.compile's guards meet the same one each time.
 _copies: dict[int, dict[object, CodeType]] = {}

@@ -7,8 +7,8 @@ import sys
 import threading
 from types import CodeType
 
-from pytest_lowerbudget._counting import monitoring, rewriting
-from pytest_lowerbudget._counting.sites import SITES, Listener, Site
+from pytest_lowerbudget._watching import monitoring, rewriting
+from pytest_lowerbudget._watching.sites import SITES, Listener, Site
 
 REWRITES = sys.version_info < (3, 12)
 

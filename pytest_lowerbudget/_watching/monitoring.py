@@ -6,8 +6,8 @@ import sys
 from types import CodeType
 from typing import Any
 
-from pytest_lowerbudget._counting.sites import SITES, Site, ended, started
 from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._watching.sites import SITES, Site, ended, started
 
 monitoring: Any = getattr(sys, "monitoring", None)
 

@@ -9,12 +9,12 @@ from types import FrameType, FunctionType
 from typing import Generic, NamedTuple, TypeVar
 
 from pytest_lowerbudget._catalogue import graphs, pipeline
-from pytest_lowerbudget._counting import targets
-from pytest_lowerbudget._counting.lookout import Lookout
-from pytest_lowerbudget._counting.one_time import Setup
-from pytest_lowerbudget._counting.sites import OnCall, OnExit
-from pytest_lowerbudget._counting.targets import Target
 from pytest_lowerbudget._measurement import OUTSIDE
+from pytest_lowerbudget._watching import targets
+from pytest_lowerbudget._watching.lookout import Lookout
+from pytest_lowerbudget._watching.one_time import Setup
+from pytest_lowerbudget._watching.sites import OnCall, OnExit
+from pytest_lowerbudget._watching.targets import Target
 
 _T = TypeVar("_T")
 

@@ -10,14 +10,14 @@ from typing import Any
 
 from pytest_lowerbudget import _source
 from pytest_lowerbudget._catalogue import graphs, pipeline
-from pytest_lowerbudget._counting import targets
-from pytest_lowerbudget._counting.blame import ByThread, label_of
-from pytest_lowerbudget._counting.lookout import Lookout
-from pytest_lowerbudget._counting.one_time import Setup
-from pytest_lowerbudget._counting.sites import OnExit
-from pytest_lowerbudget._counting.tally import Tally
-from pytest_lowerbudget._counting.targets import Target
 from pytest_lowerbudget._errors import MeasurementError, suggestion
+from pytest_lowerbudget._watching import targets
+from pytest_lowerbudget._watching.blame import ByThread, label_of
+from pytest_lowerbudget._watching.lookout import Lookout
+from pytest_lowerbudget._watching.one_time import Setup
+from pytest_lowerbudget._watching.sites import OnExit
+from pytest_lowerbudget._watching.tally import Tally
+from pytest_lowerbudget._watching.targets import Target
 
 _Identify = Callable[[FrameType], str | None]
 """Returns the path of the scope that a call enters, or None if it enters none."""

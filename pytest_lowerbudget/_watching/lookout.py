@@ -7,10 +7,10 @@ from types import FrameType
 
 from pytest_lowerbudget._catalogue import dynamo, fast
 from pytest_lowerbudget._catalogue.model import EveryCopy, Overrides
-from pytest_lowerbudget._counting import hooks, rewriting, targets
-from pytest_lowerbudget._counting.sites import OnCall, OnExit
-from pytest_lowerbudget._counting.targets import Target
-from pytest_lowerbudget._counting.watcher import Found, Watcher
+from pytest_lowerbudget._watching import hooks, rewriting, targets
+from pytest_lowerbudget._watching.sites import OnCall, OnExit
+from pytest_lowerbudget._watching.targets import Target
+from pytest_lowerbudget._watching.watcher import Found, Watcher
 
 
 class Lookout(Watcher):

@@ -10,10 +10,10 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from pytest_lowerbudget import _source
-from pytest_lowerbudget._counting import hooks, targets
-from pytest_lowerbudget._counting.sites import Listener, OnCall, OnExit
-from pytest_lowerbudget._counting.targets import Target
 from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._watching import hooks, targets
+from pytest_lowerbudget._watching.sites import Listener, OnCall, OnExit
+from pytest_lowerbudget._watching.targets import Target
 
 IMPORTERS = ("importlib._bootstrap:_load_unlocked", "importlib._bootstrap:_exec")
 """The functions that run a module's body, for an import and for a reload."""
