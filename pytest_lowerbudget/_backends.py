@@ -12,15 +12,22 @@ import torch
 Lower = Callable[[Any], bytes]
 
 
-def _lower(partitioner: Any, quantizer: Any, program: Any) -> bytes:
-    from executorch import exir
+def _quantized(program: Any, quantizer: Any) -> Any:
     from torchao.quantization.pt2e import quantize_pt2e
 
+    if isinstance(program, dict):
+        return {method: _quantized(own, quantizer) for method, own in program.items()}
+    inputs = program.example_inputs[0]
+    prepared = quantize_pt2e.prepare_pt2e(program.module(check_guards=False), quantizer)
+    prepared(*inputs)
+    return torch.export.export(quantize_pt2e.convert_pt2e(prepared), inputs)
+
+
+def _lower(partitioner: Any, quantizer: Any, program: Any) -> bytes:
+    from executorch import exir
+
     if quantizer is not None:
-        inputs = program.example_inputs[0]
-        prepared = quantize_pt2e.prepare_pt2e(program.module(check_guards=False), quantizer)
-        prepared(*inputs)
-        program = torch.export.export(quantize_pt2e.convert_pt2e(prepared), inputs)
+        program = _quantized(program, quantizer)
     partitioners = None if partitioner is None else [partitioner]
     return (
         exir.to_edge_transform_and_lower(program, partitioner=partitioners).to_executorch().buffer
@@ -60,10 +67,17 @@ def _tosa(int8: bool) -> Lower:
     return functools.partial(_lower, TOSAPartitioner(spec), quantizer)
 
 
+def _vulkan() -> Lower:
+    from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
+
+    return functools.partial(_lower, VulkanPartitioner(), None)
+
+
 BACKENDS: dict[str, Callable[[], Lower]] = {
     "portable": lambda: functools.partial(_lower, None, None),
     "xnnpack": lambda: _xnnpack(int8=False),
     "xnnpack-int8": lambda: _xnnpack(int8=True),
     "tosa": lambda: _tosa(int8=False),
     "tosa-int8": lambda: _tosa(int8=True),
+    "vulkan": _vulkan,
 }

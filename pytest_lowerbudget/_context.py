@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pytest_lowerbudget._catalogue.registry import Registry
-    from pytest_lowerbudget._records import BudgetRecord
-    from pytest_lowerbudget._results import ScalingResult, SurveyResult
+    from pytest_lowerbudget._results import BudgetResult, ScalingResult, SurveyResult
 
 
 def _built_in() -> Registry:
@@ -24,9 +24,14 @@ class Context:
         self.off = off
         self.nodes: int | None = None
         """As declared by ``lowerbudget.size``."""
-        self.unused: set[object] = set()
-        """What ``max_calls(...)`` has returned, and nothing has entered or decorated with."""
-        self.budgets: list[BudgetRecord] = []
+        self.unused: set[weakref.ref[Any]] = set()
+        """Weak references to what ``max_calls(...)`` has returned, and nothing has used."""
+        self.unfinished: set[AbstractContextManager[None]] = set()
+        """The budgets that the test's body has entered, and nothing has left."""
+        self.owed: list[Exception] = []
+        """Verdicts on code that raised. They fail the test if it would pass otherwise."""
+        self.budgets: dict[object, BudgetResult] = {}
+        """By whatever judges each, so that its verdict can take the place of "not judged"."""
         self.scaling: list[ScalingResult] = []
         self.surveys: list[SurveyResult] = []
 
@@ -38,6 +43,10 @@ _open: list[Context] = []
 def current() -> Context:
     """Return the running test's context, or one that nobody reads."""
     return _open[-1] if _open else Context()
+
+
+def is_in_test() -> bool:
+    return bool(_open)
 
 
 @contextmanager

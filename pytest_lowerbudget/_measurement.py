@@ -8,6 +8,11 @@ from typing import NamedTuple
 
 OUTSIDE = "(no pass)"
 """The blame for work that happened in no pass and no stage."""
+MANAGER = "pass_manager"
+"""The blame for what a pass manager does once for all of its passes."""
+
+STEPS = "steps"
+CHILD_PROCESS = "child_process"
 
 
 class Charge(NamedTuple):
@@ -17,8 +22,8 @@ class Charge(NamedTuple):
     blame: str
     caller: str
     """``"package.module:qualname"``."""
-    place: str
-    """``"file.py:line"``."""
+    line: str
+    """``"file.py:line"``. Steps have neither this nor a caller."""
     amount: int
 
 
@@ -40,7 +45,25 @@ class Counts:
         return sums(self.of(counter), lambda charge: charge.blame)
 
     def by_caller(self, counter: str) -> dict[str, int]:
-        return sums(self.of(counter), lambda charge: charge.caller)
+        return sums((c for c in self.of(counter) if c.caller), lambda charge: charge.caller)
+
+
+class Place(NamedTuple):
+    """How one pass or stage was used. Its sizes are summed over its runs."""
+
+    is_pass: bool
+    nodes_in: int
+    nodes_out: int
+    run_by: Mapping[str, int]
+    """Its runs, by the pass or stage that they were in."""
+
+    @property
+    def runs(self) -> int:
+        return sum(self.run_by.values())
+
+    @property
+    def nodes_added(self) -> int:
+        return self.nodes_out - self.nodes_in
 
 
 @dataclass(frozen=True)
@@ -49,10 +72,18 @@ class Measurement(Counts):
 
     setup: Mapping[str, int] = field(default_factory=dict)
     """By counter, the one-time set-up that was met and is not in the charges."""
+    excused: Mapping[str, tuple[Charge, ...]] = field(default_factory=dict)
+    """By function, the part of that which is owed after all if the function ever repeats."""
+    repeated: frozenset[str] = frozenset()
+    """The set-up functions that did their work again, and so are among the charges."""
     runs: tuple[Counts, ...] = ()
     """One example of each distinct run of the ``within`` scope."""
     unseen: tuple[str, ...] = ()
     """The ways in which work was handed to another process."""
+    places: Mapping[str, Place] = field(default_factory=dict)
+    """The passes and stages, in the order in which they first ended."""
+    models: tuple[str, ...] = ()
+    """Digests of the graphs that the lowering began from."""
 
 
 def sums(charges: Iterable[Charge], key: Callable[[Charge], str]) -> dict[str, int]:

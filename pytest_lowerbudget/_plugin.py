@@ -24,16 +24,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     options.add_markers(config)
     settings = options.Settings(config)
-    config.pluginmanager.register(Phases(config, settings), "lowerbudget-phases")
+    phases = Phases(config, settings)
+    config.pluginmanager.register(phases, "lowerbudget-phases")
     if settings.counting:
-        from pytest_lowerbudget._pytest.controller import Controller
-        from pytest_lowerbudget._pytest.courier import Courier
+        from pytest_lowerbudget._pytest import collection, controller, sender, transport
 
-        is_worker = hasattr(config, "workerinput")
-        controller = None if is_worker else Controller(config, settings)
-        config.pluginmanager.register(Courier(config, settings, controller), "lowerbudget-courier")
-        if controller is not None:
-            config.pluginmanager.register(controller, "lowerbudget-controller")
+        own = None
+        if worker_input := getattr(config, "workerinput", None):
+            phases.counts_steps = worker_input.get(transport.KEY, {}).get("steps", settings.cost)
+        else:
+            own = controller.Controller(config, settings)
+            phases.counts_steps = own.wants_steps
+        collecting = collection.Collection(config)
+        for plugin in filter(None, (collecting, sender.Sender(settings, collecting, own), own)):
+            config.pluginmanager.register(plugin, f"lowerbudget-{type(plugin).__name__.lower()}")
 
 
 @pytest.fixture

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from pytest_lowerbudget._measurement import STEPS, Place
 
 Judged = Literal["met", "broken", "not judged"]
 Outcome = Literal["passed", "failed", "skipped", "xfailed"]
@@ -44,3 +48,104 @@ class SurveyResult:
     sizes: tuple[int, ...]
     """Those that were asked for."""
     findings: tuple[FindingResult, ...]
+
+
+class Count(NamedTuple):
+    """One counter in one test."""
+
+    total: int
+    by_place: Mapping[str, int]
+    """By pass or stage."""
+    by_caller: Mapping[str, int]
+
+    def plus(self, other: Count) -> Count:
+        by_place, by_caller = (
+            dict(Counter(a) + Counter(b)) for a, b in zip(self[1:], other[1:], strict=True)
+        )
+        return Count(self.total + other.total, by_place, by_caller)
+
+
+ZERO = Count(0, {}, {})
+
+Counts = Mapping[str, Count]
+"""By counter. Of those in ``ZERO_IF_ABSENT``, only the ones that counted something."""
+
+ZERO_IF_ABSENT = frozenset(
+    counter + part
+    for counter in (
+        "assert_and_get_unique_device",
+        "child_process",
+        "is_param_node",
+        "recompile",
+        "retrace",
+        "run_decompositions",
+        "signature_scan",
+        "subclass_unwrap",
+        "tensor_copy",
+        "unchanged_retrace",
+    )
+    for part in ("", ".work")
+)
+"""Any other counter is kept even at zero, and where it is absent it was not counted."""
+
+
+def has_counted(counts: Counts, counter: str) -> bool:
+    return counter in counts or counter in ZERO_IF_ABSENT
+
+
+def without_steps(counts: Counts) -> Counts:
+    return {name: count for name, count in counts.items() if name != STEPS}
+
+
+@dataclass(frozen=True)
+class TestResult:
+    __test__ = False
+
+    outcome: Outcome
+    """The test's own, whatever the gate makes of it."""
+    fastpasses: bool
+    counts: Counts | None = None
+    """None unless the test's body was measured to its end, and may be gated and recorded."""
+    reason: str = ""
+    """Why there are no counts."""
+    setup: Mapping[str, int] = field(default_factory=dict)
+    unseen: tuple[str, ...] = ()
+    budgets: tuple[BudgetResult, ...] = ()
+    scaling: tuple[ScalingResult, ...] = ()
+    surveys: tuple[SurveyResult, ...] = ()
+    places: Mapping[str, Place] = field(default_factory=dict)
+    """The passes and stages, in the order in which they first ended."""
+    models: tuple[str, ...] = ()
+    """Digests of the graphs that its lowering began from."""
+    source: str = ""
+    """A digest of the test function's own text."""
+
+    @property
+    def is_unmeasured(self) -> bool:
+        """Whether it passed, and should have counts."""
+        return self.outcome == "passed" and self.counts is None and not self.is_exempt
+
+    @property
+    def is_exempt(self) -> bool:
+        return self.reason.startswith(EXEMPT)
+
+    def failed(self) -> TestResult:
+        return replace(self, outcome="failed", counts=None, reason="failed")
+
+
+EXEMPT = "exempt"
+"""How the reason of a test begins whose marker keeps it from the gate."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What else the gate must know of a test's measurement, and no file keeps."""
+
+    counters: tuple[str, ...] = ()
+    unwatchable: Mapping[str, str] = field(default_factory=dict)
+    """By counter, why it could not be watched."""
+    debug_logging: bool = False
+    excused: Mapping[str, Counts] = field(default_factory=dict)
+    """By set-up function, what the test owes after all if the function turns out to repeat."""
+    repeated: tuple[str, ...] = ()
+    """The set-up functions that the test saw repeat."""

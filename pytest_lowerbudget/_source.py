@@ -10,9 +10,10 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from pkgutil import get_importer
+from typing import Any
 
 from pytest_lowerbudget._errors import MeasurementError, suggestion
 
@@ -54,11 +55,15 @@ def follow(path: str) -> tuple[str, ast.stmt | None]:
 def location(path: str) -> str:
     """Return the file in which a path is written, with the line where the source shows one."""
     written, statement = follow(path)
-    origin = getattr(_find_spec(written.partition(":")[0]), "origin", None) or "no file"
+    origin = file_of(written.partition(":")[0]) or "no file"
     if statement is None and (tree := parse(origin)) is not None:
         with contextlib.suppress(MeasurementError):
             statement = _descend(tree, written)
     return origin if statement is None else f"{origin}:{statement.lineno}"
+
+
+def file_of(module: str) -> str | None:
+    return getattr(_find_spec(module), "origin", None)
 
 
 def defines(filename: str | None, names: Iterable[str]) -> bool:
@@ -135,6 +140,21 @@ def _find_spec(module: str) -> ModuleSpec | None:
     folders = getattr(sys.modules.get(parent), "__path__", None)
     if folders is None:
         folders = getattr(_find_spec(parent), "submodule_search_locations", None) or ()
+    if spec := _on_paths(module, folders):
+        return spec
+    # An editable install maps a package to its folder in a finder of its own.
+    others = (finder for finder in sys.meta_path if finder is not PathFinder)
+    return next(filter(None, (_asked(finder, module, list(folders)) for finder in others)), None)
+
+
+def _asked(finder: Any, module: str, folders: list[str]) -> ModuleSpec | None:
+    """A finder may expect the parent package to be loaded."""
+    with contextlib.suppress(AttributeError, ImportError, KeyError):
+        return finder.find_spec(module, folders)
+    return None
+
+
+def _on_paths(module: str, folders: Iterable[str]) -> ModuleSpec | None:
     portions: list[str] = []
     for folder in folders:
         finder = get_importer(folder)

@@ -1,7 +1,7 @@
 """Ready-made programs that grow along one axis, and ``build`` functions that run on them.
 
-Each workload takes a size and returns a fresh ``ExportedProgram``. Their tensors are tiny, as
-counts follow the graph and not the data. This module imports torch.
+Each workload takes a size and returns a fresh ``ExportedProgram``; ``methods`` returns a dict of
+them. Their tensors are tiny, as counts follow the graph and not the data. This imports torch.
 """
 
 from __future__ import annotations
@@ -19,17 +19,20 @@ from pytest_lowerbudget._backends import BACKENDS
 from pytest_lowerbudget._errors import MeasurementError, suggestion
 
 __all__ = [
+    "ALL",
     "constants",
     "depth",
     "fan_out",
     "lowering",
+    "methods",
     "parameters",
     "partitions",
     "run_pass",
+    "shared_constants",
     "transformer",
 ]
 
-_Workload = Callable[[int], ExportedProgram]
+_Workload = Callable[[int], ExportedProgram | dict[str, ExportedProgram]]
 _Build = Callable[[int], Callable[[], Any]]
 _WIDTH = 4
 _IMAGE = (1, 2, 3, _WIDTH)
@@ -91,6 +94,25 @@ def transformer(n: int) -> ExportedProgram:
     return _exported(lambda: _stack(_Block() for _ in range(n)), (1, 3, _WIDTH))
 
 
+def shared_constants(n: int) -> ExportedProgram:
+    """n Linear layers that run twice, on both sides of an operator that no backend takes."""
+
+    def model() -> nn.Module:
+        layers = _stack(nn.Linear(_WIDTH, _WIDTH) for _ in range(n))
+        return _stack([layers, _Function(lambda x: x.sort().values), layers])
+
+    return _exported(model, (1, _WIDTH))
+
+
+def methods(n: int) -> dict[str, ExportedProgram]:
+    """n methods of one Linear layer each, by name, as ``to_edge`` takes them."""
+    return {f"method{i}": parameters(1) for i in range(n)}
+
+
+ALL = (depth, parameters, partitions, constants, fan_out, shared_constants, methods, transformer)
+"""Every workload, to parametrize a test with."""
+
+
 def run_pass(make_pass: Callable[..., Any], workload: _Workload, *, edge: bool = True) -> _Build:
     """Return a ``build`` that measures one pass on a workload.
 
@@ -102,28 +124,41 @@ def run_pass(make_pass: Callable[..., Any], workload: _Workload, *, edge: bool =
     declared = inspect.signature(make_pass).parameters.values()
     takes_program = any(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in declared)
 
-    def build(n: int) -> Callable[[], Any]:
-        program = exir.to_edge(workload(n)).exported_program() if edge else workload(n)
+    def ready(program: ExportedProgram) -> Callable[[], Any]:
+        program = exir.to_edge(program).exported_program() if edge else program
         the_pass = make_pass(program) if takes_program else make_pass()
         on_program = isinstance(the_pass, exir.pass_base.ExportedProgramPassBase)
         return lambda: the_pass(program if on_program else program.graph_module)
 
-    return build
+    def build(n: int) -> Callable[[], Any]:
+        if not isinstance(made := workload(n), dict):
+            return ready(made)
+        runs = {method: ready(program) for method, program in made.items()}
+        return lambda: {method: run() for method, run in runs.items()}
+
+    return _sized_for(workload, build)
 
 
-def lowering(workload: _Workload, backend: str = "xnnpack") -> _Build:
+def lowering(workload: _Workload, backend: str | Callable[[Any], Any] = "xnnpack") -> _Build:
     """Return a ``build`` that measures a whole lowering of a workload, down to ``.pte`` bytes.
 
-    The backends are ``portable``, ``xnnpack``, ``xnnpack-int8``, ``tosa`` and ``tosa-int8``.
+    The backends are ``portable``, ``xnnpack``, ``xnnpack-int8``, ``tosa``, ``tosa-int8`` and
+    ``vulkan``. A function of your own is given what the workload returns.
     """
-    if backend not in BACKENDS:
-        hint = suggestion(backend, BACKENDS) or f" There are {', '.join(BACKENDS)}."
+    if not callable(backend) and backend not in BACKENDS:
+        hint = suggestion(str(backend), BACKENDS) or f" There are {', '.join(BACKENDS)}."
         raise MeasurementError(f"there is no backend named {backend!r}.{hint}")
 
     def build(n: int) -> Callable[[], Any]:
-        program, lower = workload(n), BACKENDS[backend]()
+        program, lower = workload(n), backend if callable(backend) else BACKENDS[backend]()
         return lambda: lower(program)
 
+    return _sized_for(workload, build)
+
+
+def _sized_for(workload: _Workload, build: _Build) -> _Build:
+    if workload in (methods, transformer):  # Each unit is a whole graph, or a large one.
+        vars(build)["survey_sizes"] = (1, 2, 4, 8)
     return build
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeVar, cast
@@ -12,9 +13,11 @@ from pytest_lowerbudget import _context
 from pytest_lowerbudget._api.calls import warn_of_unseen
 from pytest_lowerbudget._catalogue import graphs
 from pytest_lowerbudget._catalogue.registry import Registry, ResolvedCounter
+from pytest_lowerbudget._context import Context
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
-from pytest_lowerbudget._records import BudgetRecord
+from pytest_lowerbudget._results import BudgetResult, Judged
 from pytest_lowerbudget._verdict.budget import Budget, Case, check_is_no_typo, parse
+from pytest_lowerbudget._watching.own_work import own_work
 from pytest_lowerbudget._watching.recorder import Recorder
 from pytest_lowerbudget._watching.resolving import Resolver
 from pytest_lowerbudget._watching.within import scope_name
@@ -27,8 +30,7 @@ class Enforcement:
 
     def __init__(self, budgets: Iterable[Budget], registry: Registry) -> None:
         resolver = Resolver(registry)
-        self._scopes: dict[object, list[tuple[Case, ResolvedCounter, BudgetRecord]]] = {}
-        self.records: list[BudgetRecord] = []
+        self._scopes: dict[object, list[tuple[Case, ResolvedCounter]]] = {}
         for budget in budgets:
             if isinstance(budget.counter, str) and budget.counter not in registry.counters:
                 check_is_no_typo(budget.counter)
@@ -37,22 +39,31 @@ class Enforcement:
             nodes = None if budget.nodes is None else graphs.declared_size(budget.nodes)
             if not budget.is_exemption:
                 case = Case(budget, resolved.name, scope, resolved.advice, nodes)
-                record = BudgetRecord(
-                    counter=resolved.name,
-                    within=scope,
-                    limit=budget.limit,
-                    count=None,
-                    verdict="not judged",
-                )
-                self._scopes.setdefault(budget.within, []).append((case, resolved, record))
-                self.records.append(record)
+                self._scopes.setdefault(budget.within, []).append((case, resolved))
         self._recorders: dict[object, Recorder] = {}
+        self._results: dict[object, BudgetResult] = {}
+        self._keys: dict[int, object] = {}
+
+    @property
+    def has_budgets(self) -> bool:
+        return bool(self._scopes)
+
+    def report_to(self, results: dict[object, BudgetResult]) -> None:
+        """List each budget there as not judged, and later put its verdict in its place."""
+        self._results = results
+        self._keys = {
+            id(case): object() for entries in self._scopes.values() for case, _ in entries
+        }
+        for case, _ in (entry for entries in self._scopes.values() for entry in entries):
+            results[self._keys[id(case)]] = BudgetResult(
+                case.counter, case.scope, case.budget.limit
+            )
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
         with ExitStack() as stack:
             for within, entries in self._scopes.items():
-                recorder = Recorder([resolved for _, resolved, _ in entries], within)
+                recorder = Recorder([resolved for _, resolved in entries], within)
                 recorder.start()
                 stack.callback(recorder.stop)
                 self._recorders[within] = recorder
@@ -64,10 +75,12 @@ class Enforcement:
         measurements = {within: self._recorders[within].result() for within in self._scopes}
         failures = []
         for within, entries in self._scopes.items():
-            for case, _, record in entries:
+            for case, _ in entries:
                 verdict = case.judge(measurements[within], declared)
-                record["count"], record["limit"] = verdict.count, verdict.limit
-                record["verdict"] = "broken" if verdict.failure else "met"
+                judged: Judged = "broken" if verdict.failure else "met"
+                self._results[self._keys[id(case)]] = BudgetResult(
+                    case.counter, case.scope, verdict.limit, verdict.count, judged
+                )
                 failures += [verdict.failure] if verdict.failure else []
         if failures:
             raise BudgetExceeded("\n".join(failures))
@@ -77,37 +90,50 @@ class Enforcement:
 class _MaxCalls:
     def __init__(self, budgets: Sequence[Budget]) -> None:
         self._budgets = budgets
-        self._open: list[tuple[Enforcement, AbstractContextManager[None]]] = []
+        self._open: list[tuple[Enforcement, AbstractContextManager[None], Context]] = []
         self._unused = _context.current().unused
-        self._unused.add(self)
+        self._unused.add(weakref.ref(self))
 
+    @own_work
     def __enter__(self) -> None:
         __tracebackhide__ = True
-        self._unused.discard(self)
+        self._unused.discard(weakref.ref(self))
         test = _context.current()
         enforcement = Enforcement(() if test.off else self._budgets, test.registry())
-        test.budgets += enforcement.records
+        enforcement.report_to(test.budgets)
         measuring = enforcement.measuring()
         measuring.__enter__()
-        self._open.append((enforcement, measuring))
+        test.unfinished.add(measuring)
+        self._open.append((enforcement, measuring, test))
 
+    @own_work
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        """An exception is no excuse. Under pytest it goes first, and the verdict waits its turn."""
         __tracebackhide__ = True
-        enforcement, measuring = self._open.pop()
+        enforcement, measuring, entered_in = self._open.pop()
+        entered_in.unfinished.discard(measuring)
         measuring.__exit__(None, None, None)
-        if kind is None:
-            enforcement.judge(_context.current().nodes)
+        test = _context.current()
+        try:
+            enforcement.judge(test.nodes)
+        except (BudgetExceeded, MeasurementError) as verdict:
+            if kind is not None and _context.is_in_test():
+                test.owed.append(verdict)
+            elif kind is None or (issubclass(kind, Exception) and kind.__name__ != "SkipTest"):
+                raise
 
+    @own_work
     def __call__(self, function: _F) -> _F:
-        self._unused.discard(self)
+        self._unused.discard(weakref.ref(self))
         if isinstance(function, type):
             raise MeasurementError(
                 f"max_calls decorates functions, not the class {function.__name__}: "
                 "decorate its methods, or use @pytest.mark.max_calls"
             )
-        return around(function, lambda: _MaxCalls(self._budgets), finished)
+        return around(function, own_work(lambda: _MaxCalls(self._budgets)), finished)
 
 
+@own_work
 def max_calls(*counter_and_limit: object, **limits_and_options: object) -> _MaxCalls:
     """Enforce a budget on a ``with`` block, or on each call of a decorated function.
 
@@ -145,6 +171,7 @@ def is_deferred(result: object) -> bool:
     return inspect.iscoroutine(result) or inspect.isgenerator(result) or inspect.isasyncgen(result)
 
 
+@own_work
 def finished(result: Any) -> Any:
     """Pass on what measured code returned, unless its real work has yet to start."""
     if is_deferred(result):

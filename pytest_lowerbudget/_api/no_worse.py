@@ -11,12 +11,14 @@ from pytest_lowerbudget._catalogue import fast
 from pytest_lowerbudget._catalogue.registry import ResolvedCounter
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
 from pytest_lowerbudget._measurement import Measurement
-from pytest_lowerbudget._records import BudgetRecord
+from pytest_lowerbudget._results import BudgetResult, Judged
 from pytest_lowerbudget._verdict.explain import happened, increases, where
+from pytest_lowerbudget._watching.own_work import measurable, own_work
 from pytest_lowerbudget._watching.resolving import Resolver
 from pytest_lowerbudget._watching.within import scope_name
 
 
+@own_work
 def assert_no_worse(
     build: Callable[[], runs.Run],
     /,
@@ -35,25 +37,17 @@ def assert_no_worse(
         return
     if not counters:
         raise MeasurementError("assert_no_worse needs a counter: write (build, 'retrace')")
-    counters = Resolver(test.registry()).resolve_all(counters)
+    asked = Resolver(test.registry()).resolve_all(counters)
     if than is not None:
-        ours, theirs = _warm(build, counters, within), _warm(than, counters, within)
+        ours, theirs = _warm(build, asked, within), _warm(than, asked, within)
     else:
-        with fast.switched(False):
-            ours = _warm(build, counters, within)
-        with fast.switched(True):
-            theirs = _warm(build, counters, within)
-            if not fast.is_on():
-                raise MeasurementError(
-                    "no optimization applies here, so there is nothing to compare with: "
-                    "see fastpasses.status(), or give than="
-                )
+        ours, theirs = (measurable(_switched, on, build, asked, within) for on in (False, True))
     if not any(run.charges for run in ours + theirs):
-        raise runs.nothing_counted(counters, "on either side")
+        raise runs.nothing_counted(asked, "on either side")
 
     other = "under fastpasses" if than is None else "in the reference"
     failures = []
-    for resolved in counters:
+    for resolved in asked:
         name = resolved.name
         counts, limits = ([run.total(name) for run in side] for side in (ours, theirs))
         verdicts = {count > limit for count in counts for limit in limits}
@@ -66,20 +60,29 @@ def assert_no_worse(
             failures.append(f"{happened(name, counts[-1])}; {other} it is {limits[-1]}")
             failures += where(increases(theirs[-1].of(name), ours[-1].of(name)), sign="+")
             failures += [f"  {resolved.advice}"] if resolved.advice else []
-        test.budgets.append(
-            BudgetRecord(
-                counter=name,
-                within="" if within is None else scope_name(within),
-                limit=limits[-1],
-                count=counts[-1],
-                verdict="broken" if broken else "met",
-            )
-        )
+        scope = "" if within is None else scope_name(within)
+        verdict: Judged = "broken" if broken else "met"
+        test.budgets[object()] = BudgetResult(name, scope, limits[-1], counts[-1], verdict)
     if failures:
         raise BudgetExceeded("\n".join(failures))
     warn_of_unseen(run.unseen for run in ours + theirs)
 
 
+def _switched(
+    on: bool, build: Callable[[], runs.Run], counters: Sequence[ResolvedCounter], within: object
+) -> list[Measurement]:
+    """Switching imports modules, which the measurements that are open must hear of."""
+    with fast.switched(on):
+        found = _warm(build, counters, within)
+        if on and not fast.is_on():
+            raise MeasurementError(
+                "no optimization applies here, so there is nothing to compare with: "
+                "see fastpasses.status(), or give than="
+            )
+    return found
+
+
+@own_work
 def _warm(
     build: Callable[[], runs.Run], counters: Sequence[ResolvedCounter], within: object
 ) -> list[Measurement]:

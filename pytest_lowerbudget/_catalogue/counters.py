@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from pytest_lowerbudget._catalogue import fast, graphs
+from pytest_lowerbudget._catalogue import fast, graphs, tensors
 from pytest_lowerbudget._catalogue.model import Definition, EveryCopy, Overrides
+from pytest_lowerbudget._measurement import CHILD_PROCESS, STEPS
 
 DEVICE_CACHES = (
     "torchao.utils:_assert_and_get_unique_device",
@@ -23,6 +24,8 @@ _PASS_PLUMBING = (
     "torch.fx.passes.infra.pass_base:",
     "torch.fx.passes.infra.pass_manager:pass_result_wrapper",
 )
+
+PROCESS_PLUMBING = ("asyncio.", "concurrent.", "multiprocessing.", "os:", "pty:", "subprocess:")
 
 _SIGNATURE = "torch.export.graph_signature:ExportGraphSignature"
 _OVER_INPUTS = (
@@ -144,5 +147,29 @@ BUILT_IN = (
         work_of_result=lambda result: len(result[0]) if result else 0,
         outermost=True,
     ),
+    Definition(
+        name="tensor_copy",
+        targets=(Overrides("torch._tensor:Tensor", ("__deepcopy__",)),),
+        meaning="one deep copy of a real tensor or parameter; work: bytes",
+        advice="A deep copy of a model or a program copies every weight. "
+        "Copy the graph alone, or edit in place.",
+        work=tensors.size_in_bytes,
+        only_if=tensors.is_really_copied,
+        outermost=True,
+        through=("copy:",),
+    ),
+    Definition(
+        name=CHILD_PROCESS,
+        targets=(),
+        meaning="one process started, whatever it runs",
+        advice="A process takes milliseconds to start, and its work is not counted. "
+        "Do the work in this one, or start one for the whole program.",
+    ),
+    Definition(
+        name=STEPS,
+        targets=(),
+        meaning="one Python call or one turn of a Python loop; counted only when asked for",
+        advice="survey(...) names the functions whose work grows faster than the graph.",
+    ),
 )
-"""Definitions that share a name add up to one counter."""
+"""Definitions that share a name add up to one counter. The recorder itself knows the last two."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from pytest_lowerbudget._catalogue import tensors
 from pytest_lowerbudget._errors import MeasurementError
 
 
@@ -14,7 +16,7 @@ def _is_a(value: object, module: str, name: str) -> bool:
     return isinstance(cls, type) and type.__subclasscheck__(cls, type(value))
 
 
-def _is_graph_module(value: object) -> bool:
+def is_graph_module(value: object) -> bool:
     return _is_a(value, "torch.fx.graph_module", "GraphModule")
 
 
@@ -23,11 +25,11 @@ def size(value: Any) -> int | None:
 
     A dict of programs by method is summed. Anything else has no size.
     """
-    if _is_graph_module(value):
+    if is_graph_module(value):
         return len(value.graph.nodes) + sum(size(body) or 0 for body in _bodies(value))
     if _is_a(value, "torch.fx.graph", "Graph"):
         owner = value.owning_module
-        return size(owner) if _is_graph_module(owner) and owner.graph is value else len(value.nodes)
+        return size(owner) if is_graph_module(owner) and owner.graph is value else len(value.nodes)
     if _is_a(value, "torch.export.exported_program", "ExportedProgram"):
         return size(value.graph_module)
     if any(_is_a(value, "executorch.exir.program._program", name) for name in _MANAGERS):
@@ -55,11 +57,54 @@ def first_size(values: Iterable[object]) -> int | None:
     return next((found for found in map(size, values) if found is not None), None)
 
 
+def in_result(result: object) -> object:
+    """Return the graph or program that a pass, a stage or a partitioner returned, if any."""
+    if size(result) is not None:
+        return result
+    held = (getattr(result, name, None) for name in _RESULT_FIELDS)
+    return next((value for value in held if size(value) is not None), None)
+
+
+_RESULT_FIELDS = ("graph_module", "exported_program", "tagged_exported_program")
+
+
+def digest(value: object) -> str:
+    """Sum up operators, wiring and shapes, alike in every process. Names and data are left out."""
+    return hashlib.sha256(repr([*map(_outline, _graphs(value))]).encode()).hexdigest()[:16]
+
+
+def _graphs(value: Any) -> Iterator[Any]:
+    if _is_a(value, "torch.fx.graph", "Graph"):
+        yield value
+    elif is_graph_module(value):
+        yield value.graph
+        yield from _graphs(list(_bodies(value)))
+    elif type(value) in (dict, list):
+        for part in value.values() if type(value) is dict else value:
+            yield from _graphs(part)
+    elif _is_a(value, "torch.export.exported_program", "ExportedProgram"):
+        yield from _graphs(value.graph_module)
+    elif size(value) is not None:
+        yield from _graphs([value.exported_program(method) for method in sorted(value.methods)])
+
+
+def _outline(graph: Any) -> list[object]:
+    position = {node: index for index, node in enumerate(graph.nodes)}
+    outline: list[object] = []
+    for node in position:
+        name = getattr(node.target, "__name__", node.target) if node.op.startswith("call") else ""
+        inputs = [position[source] for source in getattr(node, "all_input_nodes", ())]
+        outline.append((node.op, name if isinstance(name, str) else "", inputs))
+        if node.op == "placeholder":
+            outline.append(tensors.outline(getattr(node, "meta", {}).get("val")))
+    return outline
+
+
 def _bodies(module: Any) -> Iterator[Any]:
     children = module._modules
-    if any(map(_is_graph_module, children.values())):
-        for name in {node.target for node in module.graph.find_nodes(op="get_attr")}:
-            if _is_graph_module(children.get(name)):
+    if any(map(is_graph_module, children.values())):
+        for name in {node.target: None for node in module.graph.find_nodes(op="get_attr")}:
+            if is_graph_module(children.get(name)):
                 yield children[name]
 
 
@@ -97,7 +142,7 @@ def _shape(module: Any) -> list[object]:
             target = None
         elif op in ("get_attr", "call_module"):
             held = _attribute(module, target)
-            target = _shape(held) if _is_graph_module(held) else id(held)
+            target = _shape(held) if is_graph_module(held) else id(held)
         shape.append((op, target, described(node.args), described(node.kwargs)))
     return shape
 

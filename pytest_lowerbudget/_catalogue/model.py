@@ -57,6 +57,8 @@ class Definition:
     advice: str = ""
     work: Callable[..., int] | None = None
     work_of_result: Callable[[Any], int] | None = None
+    only_if: Callable[..., bool] | None = None
+    """Takes the arguments of an ``outermost`` call, and decides whether it counts."""
     counts_if: Callable[..., Callable[[Any], bool]] | None = None
     """Takes a call's arguments, and returns a test of its result that decides whether it counts."""
     outermost: bool = False

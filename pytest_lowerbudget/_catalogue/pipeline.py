@@ -5,25 +5,43 @@ from __future__ import annotations
 from pytest_lowerbudget._catalogue.model import Overrides
 
 PACKAGES = ("executorch", "torch", "torchao")
+LOGGERS = ("root", "executorch")
+"""At the level DEBUG, these make lowering do more."""
 
 PASS_ENTRIES = ("__call__", "call")
 PASSES = (
     Overrides("torch.fx.passes.infra.pass_base:PassBase", PASS_ENTRIES),
     Overrides("executorch.exir.pass_base:ExportedProgramPassBase", PASS_ENTRIES),
 )
-PASS_MANAGERS = (
-    Overrides("torch.fx.passes.infra.pass_manager:PassManager", ("__call__",)),
-    Overrides("torch.fx.passes.pass_manager:PassManager", ("__call__",)),
-)
-"""Their ``passes`` lists are where passes that are plain functions are found."""
+PASS_BUILDERS = tuple(Overrides(family.root, ("__init__",)) for family in PASSES)
+ADAPTERS = {"_ExportedProgramGraphPassAdapter": "graph_pass"}
+"""By class name, the passes that only run another, each with the attribute that holds it."""
 
 _PT2E = "torchao.quantization.pt2e.quantize_pt2e"
 _FX = "torch.ao.quantization.quantize_fx"
 _PROGRAM = "executorch.exir.program._program"
 _BACKEND = "executorch.exir.backend"
+_BACKENDS = "executorch.backends"
+
+MANAGER_CLASSES = (
+    "torch.fx.passes.infra.pass_manager:PassManager",
+    "torch.fx.passes.pass_manager:PassManager",
+)
+PASS_MANAGERS = (
+    *(Overrides(manager, ("__call__",)) for manager in MANAGER_CLASSES),
+    f"{_PROGRAM}:_transform",
+    f"{_PROGRAM}:_transform_with_pass_manager",
+    f"{_PROGRAM}:EdgeProgramManager.transform",
+    f"{_BACKENDS}.vulkan.vulkan_preprocess:apply_passes",
+)
+"""Their arguments are where passes that are plain functions are found."""
+MANAGER_CHECKS = (Overrides(MANAGER_CLASSES[0], ("check",)),)
+CHECKS_EACH_PASS = "run_checks_after_each_pass"
+AFTER_TRANSFORM = ("executorch.exir.program._program:lift_constant_tensor_pass",)
+"""Run by ``to_edge_transform_and_lower`` itself only when it is given passes."""
 
 EXPORT = "export"
-STAGES: dict[str, tuple[object, ...]] = {
+MAIN_STAGES: dict[str, tuple[object, ...]] = {
     EXPORT: ("torch.export:export",),
     "prepare": (f"{_PT2E}:prepare_pt2e", f"{_PT2E}:prepare_qat_pt2e", f"{_FX}:_prepare_fx"),
     "convert": (f"{_PT2E}:convert_pt2e", f"{_FX}:_convert_fx"),
@@ -37,11 +55,42 @@ STAGES: dict[str, tuple[object, ...]] = {
     ),
     "emit": (f"{_PROGRAM}:EdgeProgramManager.to_executorch",),
 }
+"""As a ``within=``, these names always mean the stage. The others yield to a user's function."""
+STAGES = MAIN_STAGES | {
+    "run_decompositions": ("torch.export.exported_program:ExportedProgram.run_decompositions",),
+    "unlift": ("torch.export.exported_program:ExportedProgram.module",),
+    "validation": (
+        "torch._export.verifier:Verifier.check",
+        "torch._export.verifier:Verifier._check_graph_module",
+    ),
+    "serialization": (
+        "executorch.exir._serialize._serialize:serialize_for_executorch",
+        "executorch.exir._serialize._program:serialize_pte_binary",
+        f"{_BACKENDS}.vulkan.serialization.vulkan_graph_serialize:serialize_vulkan_graph",
+        f"{_BACKENDS}.xnnpack.serialization.xnnpack_graph_serialize:serialize_xnnpack_binary",
+    ),
+}
+RECIPE_STAGES = (Overrides("executorch.export.stages:Stage", ("run",)),)
+"""Each goes by the name of its class."""
 
 SETUP = (
-    "executorch.backends.vulkan.patterns.rope:get_rope_graphs",
-    "executorch.backends.vulkan.patterns.rope_hf:get_hf_rope_graphs",
-    "executorch.backends.xnnpack.partition.graphs.bilinear_2d:_get_bilinear_2d_graphs",
-    "executorch.backends.xnnpack.partition.graphs.sdpa:get_graphs",
+    f"{_BACKENDS}.vulkan.patterns.rope:get_rope_graphs",
+    f"{_BACKENDS}.vulkan.patterns.rope_hf:get_hf_rope_graphs",
+    f"{_BACKENDS}.xnnpack.partition.graphs.bilinear_2d:_get_bilinear_2d_graphs",
+    f"{_BACKENDS}.xnnpack.partition.graphs.sdpa:get_graphs",
 )
-"""Upstream functions that build pattern graphs once per process."""
+"""Upstream functions that build pattern graphs. A call is set-up only if it fills their cache.
+
+Vulkan registers its two before it caches them, so today every call of those is charged.
+"""
+
+ONE_STEP = (
+    # What these do depends on torch's cache, or on the calibration data.
+    "torch._subclasses.fake_tensor:FakeTensorMode.dispatch",
+    "torch.ao.quantization.observer:HistogramObserver._non_linear_param_search",
+    "torchao.quantization.pt2e.observer:HistogramObserver._non_linear_param_search",
+)
+"""A call of one of these is one step, whatever happens inside."""
+
+TOOL_RUNNERS = ("executorch.exir._serialize._flatbuffer:_run_flatc",)
+"""These start a program that does no lowering, so no count is lost to it."""

@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from pytest_lowerbudget._catalogue.counters import BUILT_IN
 from pytest_lowerbudget._catalogue.model import Counter, Definition
 from pytest_lowerbudget._errors import MeasurementError, suggestion
+from pytest_lowerbudget._measurement import STEPS
+
+_YIELDING = ("child_process", "steps", "tensor_copy")
+"""A backend's own counter of one of these names takes the place of the built-in one."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,10 @@ class ResolvedCounter:
 
     name: str
     definitions: tuple[Definition, ...]
+
+    @property
+    def is_steps(self) -> bool:
+        return self.name == STEPS and not self.definitions[0].targets
 
     @property
     def advice(self) -> str:
@@ -34,6 +42,9 @@ class Registry:
             if not isinstance(counter, Counter):
                 raise MeasurementError(f"{counter!r} is not a pytest_lowerbudget.Counter")
             if counter not in seen:
+                if counter.name in _YIELDING and counter.name not in (c.name for c in seen):
+                    self.counters.pop(counter.name)
+                    self.counters.pop(f"{counter.name}.work", None)
                 if counter.name in self.counters:
                     raise MeasurementError(f"two counters are named {counter.name!r}")
                 seen.append(counter)
@@ -43,6 +54,11 @@ class Registry:
         for name in definition.names:
             earlier = self.counters[name].definitions if name in self.counters else ()
             self.counters[name] = ResolvedCounter(name, (*earlier, definition))
+
+    @property
+    def exact(self) -> dict[str, ResolvedCounter]:
+        """Those that are counted without being asked for."""
+        return {name: c for name, c in self.counters.items() if not c.is_steps}
 
     def named(self, name: str) -> ResolvedCounter:
         """Return the counter of that name, or raise with the nearest one."""

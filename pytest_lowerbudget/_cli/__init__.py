@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
+import traceback
 from collections.abc import Sequence
 
-from pytest_lowerbudget._cli import counters, reports, survey
+from pytest_lowerbudget._cli import branches, counters, reports, survey
 from pytest_lowerbudget._errors import FileError, MeasurementError
 
 
@@ -16,11 +18,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="lowerbudget", description="Call budgets for ExecuTorch lowering."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (counters, survey, reports):
+    for module in (counters, survey, reports, branches):
         module.add(commands)
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return options.run(options)
     except (FileError, MeasurementError) as error:
         print(f"lowerbudget: error: {error}", file=sys.stderr)
-        return 2
+    except MemoryError:
+        print("lowerbudget: error: out of memory", file=sys.stderr)
+    except Exception:  # Python's own code for this would be 1, which means a regression.
+        traceback.print_exc()
+    return 2

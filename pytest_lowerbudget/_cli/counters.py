@@ -33,7 +33,8 @@ def _run(options: argparse.Namespace) -> int:
         print(resolved.name + (f": {meaning}" if meaning else ""))
         try:
             resolving.check(resolved)
-            print("\n".join(f"  {line}" for line in _resolved(resolved)))
+            for line in _targets(resolved):
+                print(f"  {line}")
         except MeasurementError as error:
             print(f"  ERROR: {error}")
             status = 1
@@ -61,7 +62,7 @@ def _registry() -> Registry:
     return found[0]
 
 
-def _resolved(resolved: ResolvedCounter) -> Iterator[str]:
+def _targets(resolved: ResolvedCounter) -> Iterator[str]:
     for definition in resolved.definitions:
         for source in definition.targets:
             if isinstance(source, (str, Overrides)):

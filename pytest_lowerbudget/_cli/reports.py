@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import argparse
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pytest_lowerbudget._errors import FileError
-from pytest_lowerbudget._gate import baseline, reports, update
-from pytest_lowerbudget._gate.places import relative
-from pytest_lowerbudget._records import Report, TestRecord
+from pytest_lowerbudget._files import baseline_file, overwriting, report_file
+from pytest_lowerbudget._garbage import without_collection
+from pytest_lowerbudget._gate import comparing, environments, locating, shards, update
+from pytest_lowerbudget._gate.baseline import Baseline
+from pytest_lowerbudget._gate.verdicts import Report
 from pytest_lowerbudget._report import output, terminal
 
 
@@ -19,6 +22,13 @@ def add(commands: Any) -> None:
     diff = commands.add_parser("diff", help=text, description=text)
     diff.add_argument("old", type=Path, metavar="OLD")
     diff.add_argument("new", type=Path, metavar="NEW")
+    diff.add_argument(
+        "--accept",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="let that pass, stage or function regress; may be repeated",
+    )
     diff.set_defaults(run=_diff)
     text = "join the JSON reports of shards"
     merge = commands.add_parser("merge", help=text, description=text)
@@ -34,7 +44,7 @@ def add(commands: Any) -> None:
 
 def _paths(options: argparse.Namespace, *inputs: Path | None) -> output.Paths:
     paths = {form: getattr(options, form) for form in output.FORMS}
-    output.check_paths(paths, *inputs)
+    overwriting.check(paths, *inputs)
     return paths
 
 
@@ -43,37 +53,46 @@ def _show(report: Report, paths: output.Paths) -> None:
     output.write(report, paths)
 
 
+def _either(path: Path) -> Report | Baseline:
+    document = baseline_file.read(path)
+    return (report_file if report_file.is_report(document) else baseline_file).parse(document)
+
+
+@without_collection()
 def _diff(options: argparse.Namespace) -> int:
     paths = _paths(options, options.old, options.new)
-    report = reports.diff(options.old, options.new)
+    old, new = _either(options.old), _either(options.new)
+    new = new.as_report() if isinstance(new, Baseline) else new
+    report = comparing.diff(old, new, (options.old, options.new), options.accept)
     _show(report, paths)
-    return int(any(test["gate"] in ("regressed", "refused") for test in report["tests"].values()))
+    return int(any(v.status in ("regressed", "refused") for v in report.verdicts.values()))
 
 
+@without_collection()
 def _merge(options: argparse.Namespace) -> int:
     paths = _paths(options, options.update, *options.reports)
-    report = reports.merge(options.reports)
+    report = shards.merge((path, report_file.load(path)) for path in options.reports)
     if (path := options.update) is not None:
-        tests = _keyed_from(path, report)
-        if os.path.lexists(path):
-            _check_fits(path, report)
-        done = update.record(path, reports.as_baseline(report), tests)
-        report["notes"].append(f"{path} {done}.")
+        old = baseline_file.load(path) if os.path.lexists(path) else Baseline(report.environment)
+        # A counter that the shards could not watch must not be recorded as zero.
+        if lost := environments.lost_counters(old.counters, report.counters):
+            raise FileError(f"the reports did not count {lost}, which {path} gates")
+        done = update.record(
+            path, Baseline.of(_keyed_from(locating.root_of(path, old.tests), report))
+        )
+        report = replace(report, notes=(*report.notes, f"{path} {done}."))
     _show(report, paths)
     return 0
 
 
-def _keyed_from(path: Path, report: Report) -> dict[str, TestRecord]:
-    """Key the tests by their path from the baseline. With no checkout, the keys are trusted."""
-    root, tests = Path.cwd() / report["root"], report["tests"]
-    files = {key.partition("::")[0] for key in tests}
+def _keyed_from(folder: Path, report: Report) -> Report:
+    """Key the tests by their path from a folder. With no checkout, the keys are trusted."""
+    root = Path.cwd() / report.root
+    files = {key.partition("::")[0] for key in report.results}
     if not all((root / file).exists() for file in files):
-        return tests
-    moved = {file: relative(root / file, path.absolute().parent) for file in files}
-    return {moved[key.partition("::")[0]] + key[key.find("::") :]: tests[key] for key in tests}
-
-
-def _check_fits(path: Path, report: Report) -> None:
-    """A counter that the shards could not watch must not be recorded as zero."""
-    if lost := reports.lost_counters(baseline.load(path), report):
-        raise FileError(f"the reports did not count {lost}, which {path} gates")
+        return report
+    moved = {file: locating.relative(root / file, folder.absolute()) for file in files}
+    results = {
+        moved[k.partition("::")[0]] + k[k.find("::") :]: r for k, r in report.results.items()
+    }
+    return replace(report, results=results)

@@ -17,8 +17,7 @@ from typing import Any
 from pytest_lowerbudget._api.survey import SIZES, STEP_LIMIT, survey
 from pytest_lowerbudget._catalogue import fast
 from pytest_lowerbudget._errors import MeasurementError, suggestion
-from pytest_lowerbudget._gate import files
-from pytest_lowerbudget._report import output
+from pytest_lowerbudget._files import json_file, overwriting
 from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.explain import plural
 from pytest_lowerbudget._watching import targets
@@ -56,7 +55,7 @@ def _sizes(text: str) -> list[int]:
 def _run(options: argparse.Namespace) -> int:
     default = _TRANSFORMER_SIZES if options.build == "transformer" else SIZES
     sizes = growth.check_sizes(options.sizes or default, growth.LINEAR.fewest_sizes)
-    output.check_paths({"json": options.json})
+    overwriting.check({"json": options.json})
     build = _find(options.build, options.backend)
     shows_progress = sys.stderr.isatty()
     try:
@@ -72,7 +71,7 @@ def _run(options: argparse.Namespace) -> int:
     if options.json:
         listed = [dataclasses.asdict(finding) for finding in findings]
         document = {"format": FORMAT, "kind": "survey", "sizes": sizes, "findings": listed}
-        files.replace(options.json, json.dumps(document, indent=2) + "\n")
+        json_file.replace(options.json, json.dumps(document, indent=2) + "\n")
     return 0
 
 

@@ -1,1 +1,1 @@
-"""The baseline file, and comparing runs with it. Imports neither pytest nor torch."""
+"""Comparing results with a baseline or an earlier report. Imports neither pytest nor torch."""

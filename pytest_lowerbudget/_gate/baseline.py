@@ -1,53 +1,34 @@
-"""The baseline file: its format, reading it and writing it."""
+"""The committed counts that a run is held to."""
 
 from __future__ import annotations
 
-import json
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from pathlib import Path
-from typing import Any, TypedDict
 
-from pytest_lowerbudget._errors import suggestion
-from pytest_lowerbudget._gate import files, shapes
-from pytest_lowerbudget._records import Facts
+from pytest_lowerbudget._gate.verdicts import Environment, Report, Verdict
+from pytest_lowerbudget._measurement import STEPS
+from pytest_lowerbudget._results import Counts, TestResult, without_steps
 
-FORMAT = 1
 EVERY_COUNTER = "*"
 
-_Allowance = int | str
-_ALLOWANCE = re.compile(r"any|\d{1,9}(\.\d{1,9})?%", re.ASCII)
+Allowance = int | str
+Tolerance = Allowance | dict[str, Allowance]
 
 
-class _Required(TypedDict):
-    format: int
-    fastpasses: bool
-    versions: dict[str, str]
-    counters: list[str]
-    tests: dict[str, Facts]
-
-
-class _File(_Required, total=False):
-    tolerance: _Allowance | dict[str, _Allowance]
-    pinned: dict[str, bool]
-
-
-@dataclass
+@dataclass(frozen=True)
 class Baseline:
-    fastpasses: bool
-    versions: dict[str, str] = field(default_factory=dict)
-    counters: list[str] = field(default_factory=list)
+    environment: Environment
+    counters: tuple[str, ...] = ()
     """Those that are gated."""
-    tolerance: _Allowance | dict[str, _Allowance] = field(default_factory=dict)
-    pinned: dict[str, bool] = field(default_factory=dict)
-    """The tests that ran in the other mode than ``fastpasses`` says."""
-    tests: dict[str, Facts] = field(default_factory=dict)
+    tolerance: Tolerance = field(default_factory=dict)
+    pinned: Mapping[str, bool] = field(default_factory=dict)
+    """The tests that ran in the other fastpasses mode than the rest."""
+    tests: Mapping[str, Counts] = field(default_factory=dict)
 
     def mode_of(self, key: str) -> bool:
-        return self.pinned.get(key, self.fastpasses)
+        return self.pinned.get(key, self.environment.fastpasses)
 
     def ceiling(self, counter: str, old: int) -> float:
         """Return the highest count that the tolerance lets pass."""
@@ -60,49 +41,20 @@ class Baseline:
             return math.inf
         return old + math.floor(old * Fraction(allowance.rstrip("%")) / 100)
 
+    @classmethod
+    def of(cls, report: Report) -> Baseline:
+        """Return the one that an update from this report alone would make. Steps are not exact."""
+        tests, pinned = {}, {}
+        for key, result in report.results.items():
+            if result.counts is not None:
+                tests[key] = without_steps(result.counts) if report.has_steps else result.counts
+                if result.fastpasses != report.environment.fastpasses:
+                    pinned[key] = result.fastpasses
+        counters = tuple(c for c in report.counters if not (report.has_steps and c == STEPS))
+        return cls(report.environment, counters, pinned=pinned, tests=tests)
 
-def load(path: Path) -> Baseline:
-    return parse(files.read(path))
-
-
-def parse(document: files.Document) -> Baseline:
-    if isinstance(document.data, dict) and document.data.get("kind") == "report":
-        raise document.error(["kind"], "says that this is a report, not a baseline")
-    shapes.check(document, _File, FORMAT)
-    baseline = Baseline(**{key: value for key, value in document.data.items() if key != "format"})
-    tolerance = baseline.tolerance
-    by_counter = tolerance if isinstance(tolerance, dict) else {EVERY_COUNTER: tolerance}
-    for counter, allowance in by_counter.items():
-        place = ["tolerance", counter] if isinstance(tolerance, dict) else ["tolerance"]
-        if counter not in (EVERY_COUNTER, *baseline.counters):
-            hint = suggestion(counter, baseline.counters)
-            raise document.error(place, f'is not among the "counters".{hint}')
-        if isinstance(allowance, str) and not _ALLOWANCE.fullmatch(allowance):
-            raise document.error(place, 'must be a whole number, a share like "5%", or "any"')
-    return baseline
-
-
-def text(baseline: Baseline) -> str:
-    """Return the file: sorted, one fact a line, and the same bytes for the same facts."""
-    head: dict[str, Any] = {
-        "format": FORMAT,
-        "fastpasses": baseline.fastpasses,
-        "versions": _sorted(baseline.versions),
-        "counters": sorted(baseline.counters),
-        "tolerance": _sorted(baseline.tolerance),
-        "pinned": _sorted(baseline.pinned),
-    }
-    # With indent=, json leaves its C encoder. Line breaks in the separator keep it.
-    flat = json.JSONEncoder(separators=(",\n      ", ": "), sort_keys=True).encode
-    parts = [json.dumps(head, indent=2).removesuffix("\n}"), ',\n  "tests": {']
-    comma = ""
-    for key in sorted(baseline.tests):
-        facts = flat(baseline.tests[key])[1:-1]
-        body = f"{{\n      {facts}\n    }}" if facts else "{}"
-        parts.append(f"{comma}\n    {flat(key)}: {body}")
-        comma = ","
-    return "".join([*parts, "\n  }\n}\n"])
-
-
-def _sorted(value: object) -> object:
-    return dict(sorted(value.items())) if isinstance(value, Mapping) else value
+    def as_report(self) -> Report:
+        """Return the report of a run that counted exactly this."""
+        results = {k: TestResult("passed", self.mode_of(k), c) for k, c in self.tests.items()}
+        verdicts = dict.fromkeys(results, Verdict("not gated"))
+        return Report(self.environment, self.counters, results, verdicts, has_places=False)

@@ -13,23 +13,27 @@ from pytest_lowerbudget._catalogue import fast
 from pytest_lowerbudget._context import Context
 from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
 from pytest_lowerbudget._pytest import markers
-from pytest_lowerbudget._pytest.census import Census
+from pytest_lowerbudget._pytest.full_count import FullCount, SharedRecorder
 from pytest_lowerbudget._pytest.options import Settings
+from pytest_lowerbudget._watching.own_work import OwnBlock
 
 
 class Attempt:
-    def __init__(self, item: pytest.Item, settings: Settings, context: Context) -> None:
+    def __init__(
+        self, item: pytest.Item, settings: Settings, context: Context, shared: SharedRecorder | None
+    ) -> None:
         __tracebackhide__ = True
         self._item = item
         self._settings = settings
         self._context = context
         self._budgets = [] if settings.off else markers.budgets(item)
         self._enforcement = Enforcement(self._budgets, context.registry())
-        context.budgets += self._enforcement.records
+        self._enforcement.report_to(context.budgets)
         self._is_judged = False
         self._verdict: Exception | None = None
-        self.census = Census(context.registry()) if settings.counting else None
+        self.count = FullCount(shared) if shared and markers.exemption(item) is None else None
         self.pinned = markers.pinned(item)
+        self._body = OwnBlock(self._measuring)
         self.is_calling = False
         self.subtest_failed = False
 
@@ -38,7 +42,7 @@ class Attempt:
         """Surround pytest's call phase, which includes a TestCase's ``setUp``."""
         __tracebackhide__ = True
         wanted = (self._settings.fast or None) if self.pinned is None else self.pinned
-        body = self._around_method() if markers.is_test_case(self._item) else self._body()
+        body = self._around_method() if markers.is_test_case(self._item) else self._body
         self.is_calling = True
         try:
             with nullcontext() if wanted is None else fast.switched(wanted), body:
@@ -52,7 +56,7 @@ class Attempt:
         method = item.obj
         on_instance = vars(getattr(method, "__self__", None) or item.instance)
         # pytest calls item.obj, but leaves an async method for unittest to look up.
-        item.obj = on_instance[item.name] = around(method, self._body, self._returned)
+        item.obj = on_instance[item.name] = around(method, lambda: self._body, self._returned)
         try:
             yield
         finally:
@@ -60,16 +64,16 @@ class Attempt:
             on_instance.pop(item.name, None)
 
     def _returned(self, result: object) -> object:
-        if self.census is not None and is_deferred(result):
-            self.census.give_up("it returned a coroutine or a generator")
-        return finished(result) if self._enforcement.records else result
+        if self.count is not None and is_deferred(result):
+            self.count.give_up("it returned a coroutine or a generator")
+        return finished(result) if self._enforcement.has_budgets else result
 
     @contextmanager
-    def _body(self) -> Iterator[None]:
+    def _measuring(self) -> Iterator[None]:
         __tracebackhide__ = True
         with ExitStack() as stack:
-            if self.census is not None:
-                stack.enter_context(self.census.taking())
+            if self.count is not None:
+                stack.enter_context(self.count.taking())
             stack.enter_context(self._enforcement.measuring())
             yield
         if self.subtest_failed or self._settings.off:
@@ -92,7 +96,7 @@ class Attempt:
         if verdict is not None:
             # A marker's verdict comes after the test has returned, so a traceback shows nothing.
             _shorten(report, verdict)
-        unjudged = self._enforcement.records and not (self._is_judged or self.subtest_failed)
+        unjudged = self._enforcement.has_budgets and not (self._is_judged or self.subtest_failed)
         if report.passed and unjudged:
             report.outcome = "failed"
             vars(report).pop("wasxfail", None)

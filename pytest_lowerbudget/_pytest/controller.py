@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import copy
 import shlex
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pytest
 
-from pytest_lowerbudget._errors import FileError
-from pytest_lowerbudget._gate.places import DOCTEST, Manifest, relative
-from pytest_lowerbudget._gate.run import GatedRun, Mode
-from pytest_lowerbudget._pytest.courier import Parcel
+from pytest_lowerbudget._errors import FileError, MeasurementError
+from pytest_lowerbudget._files import overwriting
+from pytest_lowerbudget._gate import accepting
+from pytest_lowerbudget._gate.baseline_run import BaselineRun, Mode
+from pytest_lowerbudget._gate.locating import DOCTEST, Collected, relative
+from pytest_lowerbudget._gate.report_run import ReportRun
+from pytest_lowerbudget._gate.run import GatedRun
+from pytest_lowerbudget._gate.verdicts import Verdict
+from pytest_lowerbudget._pytest import transport
 from pytest_lowerbudget._pytest.options import Settings
-from pytest_lowerbudget._report import output, terminal
+from pytest_lowerbudget._pytest.transport import KEY, Message
+from pytest_lowerbudget._report import causes, output, terminal
+
+_SHOWN_FAILURES = 3
 
 
 class Controller:
@@ -24,20 +35,28 @@ class Controller:
         self._settings = settings
         self._lines: list[str] = []
         self._errors: list[str] = []
-        by_flag = config.getoption("lowerbudget_baseline") is not None
-        mode = Mode(settings.update, settings.tighten, settings.strict, settings.fast, by_flag)
-        try:
-            output.check_paths(settings.reports, settings.baseline)
-            self._run = GatedRun(mode, settings.baseline, config.invocation_params.dir)
-        except FileError as error:
-            raise pytest.UsageError(f"lowerbudget: {error}") from None
+        self._regressed: set[str] = set()
+        with _as_usage_error():
+            overwriting.check(settings.reports, settings.baseline, settings.against)
+            self._run = _gated_run(config, settings)
 
-    def begin(self, manifest: Manifest) -> None:
+    @property
+    def wants_steps(self) -> bool:
+        return self._run.has_steps
+
+    def begin(self, collected: Collected) -> None:
         """Take what a process has collected."""
-        try:
-            self._run.begin(manifest, self._config.rootpath)
-        except FileError as error:
-            raise pytest.UsageError(f"lowerbudget: {error}") from None
+        with _as_usage_error():
+            self._run.begin(collected, self._config.rootpath)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        node.workerinput[KEY] = {"steps": self.wants_steps}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        if collected := getattr(node, "workeroutput", {}).get(KEY):
+            self.begin(collected)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
@@ -45,63 +64,96 @@ class Controller:
 
         Every other plugin sees the report after this, JUnit included.
         """
-        parcel: Parcel = vars(report).pop("lowerbudget", {})
-        if "manifest" in parcel:
-            self.begin(parcel["manifest"])
-        if "record" in parcel and str(report.outcome) != "rerun":
-            self._gate(parcel, report)
-        elif "file" in parcel and report.when == "teardown":
-            self._run.finish(parcel["file"], parcel["name"], failed=not report.passed)
+        message: Message = vars(report).pop(KEY, {})
+        if "collected" in message:
+            self.begin(message["collected"])
+        if "result" in message and str(report.outcome) != "rerun":
+            self._judge(message, report)
+        elif "file" in message and report.when == "teardown":
+            self._run.finish(message["file"], message["name"], failed=not report.passed)
         return (yield)
 
-    def _gate(self, parcel: Parcel, report: pytest.TestReport) -> None:
-        file, name, record = parcel["file"], parcel["name"], parcel["record"]
-        if report.failed:  # Another plugin may have failed it since the record was made.
-            record["outcome"], record["reason"], record["counts"] = "failed", "failed", None
-        measured, unwatchable = parcel.get("counters", []), parcel.get("unwatchable", {})
-        command = self._accepting(file, name)
-        if failure := self._run.add(file, name, record, measured, unwatchable, command):
-            report.outcome, report.longrepr = "failed", failure
-            vars(report).pop("wasxfail", None)
+    def _judge(self, message: Message, report: pytest.TestReport) -> None:
+        result, conditions = transport.unpack(message)
+        if report.failed:  # Another plugin may have failed it since the result was made.
+            result = result.failed()
+        run = self._run
+        verdict = run.add(message["file"], message["name"], result, conditions)
+        if not run.fails(verdict):
+            return
+        if verdict.status == "regressed":
+            self._regressed.add(report.nodeid)
+        notes = run.differences(replace(run.environment, debug_logging=conditions.debug_logging))
+        words = [causes.failure(verdict, run.base), *notes, self._way_out(verdict, message)]
+        report.outcome, report.longrepr = "failed", " ".join(filter(None, words))
+        vars(report).pop("wasxfail", None)
 
-    def _accepting(self, file: str, name: str) -> str:
-        config, settings = self._config, self._settings
-        words = [
-            "pytest",
-            f"{self._run.path_of(file)}::{name.removeprefix(DOCTEST)}",
-            "--lowerbudget-update",
-        ]
+    def _way_out(self, verdict: Verdict, message: Message) -> str:
+        config, settings, name = self._config, self._settings, message["name"]
+        if settings.against is not None:
+            flags = [
+                causes.accepting(c, self._run.accept_with)
+                for c in verdict.causes
+                if not c.is_accepted
+            ]
+            return f"To accept this, add: {' '.join(flags[:_SHOWN_FAILURES])}" if flags else ""
+        test = f"{self._run.path_of(message['file'])}::{name.removeprefix(DOCTEST)}"
+        words = ["pytest", test, "--lowerbudget-update"]
         if settings.baseline is not None:
             baseline = relative(settings.baseline, config.invocation_params.dir)
             words.append(f"--lowerbudget-baseline={baseline}")
-        words += ["--lowerbudget-fast"] * settings.fast + [
-            "--lowerbudget-xfailed"
-        ] * settings.xfailed
+        words += ["--lowerbudget-fast"] * settings.fast
+        words += ["--lowerbudget-xfailed"] * settings.xfailed
         words += ["--doctest-modules"] * name.startswith(DOCTEST)
         if ini := config.getoption("inifilename", None):
             words += ["-c", str(ini)]
-        return shlex.join(words)
+        return "" if settings.update else f"To accept this, run: {shlex.join(words)}"
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not self._run.has_begun or self._config.getoption("collectonly"):
             return
-        try:
-            self._run.write_baseline()
-        except FileError as error:
-            self._errors.append(str(error))
+        self._run.end()
+        with self._noting_errors():
+            self._run.write()
         report = self._run.report()
         self._lines = terminal.summary(report)
-        try:
+        with self._noting_errors():
             output.write(report, self._settings.reports)
-        except FileError as error:
-            self._errors.append(str(error))
+        if not (session.shouldfail or session.exitstatus == pytest.ExitCode.INTERRUPTED):
+            with self._noting_errors():
+                accepting.check_names(report, self._settings.accepted)
         if self._errors:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
-        elif strict := self._run.strict_failures():
-            self._errors += strict
+        elif objections := self._run.objections():
+            self._errors += objections
             if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (FileError, MeasurementError) as error:
+            self._errors.append(str(error))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_terminal_summary_shortened(self, terminalreporter: Any) -> Generator[None, Any, Any]:
+        """The summary tells each cause once, so pytest lists only a few of the tests."""
+        stats = terminalreporter.stats
+        if not (self._regressed and self._lines and "failed" in stats):
+            return (yield)
+        everything = stats["failed"]
+        ours = [r for r in everything if r.nodeid in self._regressed and r.when == "call"]
+        examples = list(map(copy.copy, ours[:_SHOWN_FAILURES]))
+        for example in examples:
+            example.sections = []
+        hidden = set(map(id, ours))
+        stats["failed"] = [report for report in everything if id(report) not in hidden] + examples
+        try:
+            return (yield)
+        finally:
+            stats["failed"] = everything
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._lines:
@@ -110,3 +162,21 @@ class Controller:
             terminalreporter.write_line(line)
         for error in self._errors:
             terminalreporter.write_line(f"ERROR: lowerbudget: {error}", red=True, bold=True)
+
+
+def _gated_run(config: pytest.Config, settings: Settings) -> GatedRun:
+    here = config.invocation_params.dir
+    how: Any = {"fastpasses": settings.fast, "steps": settings.cost, "accepted": settings.accepted}
+    if settings.against is not None:
+        return ReportRun(settings.against, here, **how)
+    by_flag = config.getoption("lowerbudget_baseline") is not None
+    mode = Mode(settings.update, settings.tighten, settings.strict, by_flag)
+    return BaselineRun(mode, settings.baseline, here, **how)
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except FileError as error:
+        raise pytest.UsageError(f"lowerbudget: {error}") from None

@@ -14,7 +14,7 @@ from pytest_lowerbudget._catalogue.model import Counter
 from pytest_lowerbudget._catalogue.registry import Registry
 from pytest_lowerbudget._errors import MeasurementError
 from pytest_lowerbudget._verdict.budget import Budget, parse
-from pytest_lowerbudget._watching import targets
+from pytest_lowerbudget._watching.layers import innermost
 
 _SHOWN = 10
 
@@ -70,8 +70,8 @@ def _same(one: object, other: object, *, is_scope: bool = False) -> bool:
     name, value = (one, other) if isinstance(one, str) else (other, one)
     if isinstance(value, Counter):
         return name == value.name
-    inner = [*targets.layers_of(value)][-1]
-    if is_scope and name not in pipeline.STAGES and name == getattr(inner, "__name__", None):
+    inner = innermost(value)
+    if is_scope and name not in pipeline.MAIN_STAGES and name == getattr(inner, "__name__", None):
         return True
     return name == f"{getattr(inner, '__module__', '')}:{getattr(inner, '__qualname__', '')}"
 
@@ -85,6 +85,12 @@ def pinned(item: pytest.Item) -> bool | None:
                 raise MeasurementError("the fastpasses marker takes nothing, True or False")
             return values[0]
     return None
+
+
+def exemption(item: pytest.Item) -> str | None:
+    """Return the reason why a test is kept from the gate, which may be empty, if it is."""
+    mark = item.get_closest_marker("lowerbudget_exempt")
+    return mark and " ".join(map(str, (*mark.args, *mark.kwargs.values())))
 
 
 def problems(items: Iterable[pytest.Item], registry: Callable[[pytest.Item], Registry]) -> str:
@@ -129,4 +135,10 @@ def never_entered() -> MeasurementError:
     return MeasurementError(
         "max_calls(...) was called and never used, so it measured nothing: "
         "write `with max_calls(...):`, or use it as a decorator"
+    )
+
+
+def never_left() -> MeasurementError:
+    return MeasurementError(
+        "max_calls(...) was entered and never left, so it was not judged: use it in a `with`"
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,14 @@ import pytest
 
 _SWITCHES = {
     "lowerbudget": "count the named counters in every test, and gate on the baseline file",
+    "lowerbudget_cost": "also measure steps, by pass and stage",
     "lowerbudget_strict": "also fail on a missing baseline, a new test and a stale entry",
     "lowerbudget_xfailed": "also gate and record tests that xfail",
     "lowerbudget_fast": "run each test under fastpasses.enabled()",
 }
 _PATHS = {
     "lowerbudget_baseline": "the baseline (default: the nearest lowerbudget.json above the tests)",
+    "lowerbudget_against": "gate on this JSON report of the base branch, and not on a baseline",
     "lowerbudget_json": "write the report as JSON",
     "lowerbudget_markdown": "write the report as Markdown",
     "lowerbudget_html": "write the report as one HTML page",
@@ -25,6 +28,7 @@ _COMMAND_LINE_ONLY = {
     "lowerbudget_tighten": "only lower the baseline's entries",
     "lowerbudget_off": "measure and enforce nothing",
 }
+_ACCEPT = "--lowerbudget-accept"
 
 
 def _flag(name: str) -> str:
@@ -38,6 +42,13 @@ def add(parser: pytest.Parser) -> None:
     for name, text in _PATHS.items():
         group.addoption(_flag(name), metavar="PATH", help=text)
         parser.addini(name, text)
+    group.addoption(
+        _ACCEPT,
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="let that pass, stage or function regress in this run; may be repeated",
+    )
     for name, text in _SWITCHES.items():
         parser.addini(name, text, type="bool", default=False)
 
@@ -48,21 +59,29 @@ class Settings:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         given = [_flag(name) for name in _COMMAND_LINE_ONLY if config.getoption(name)]
-        for flag in given:
-            if flag not in config.invocation_params.args and not hasattr(config, "workerinput"):
-                raise pytest.UsageError(
-                    f"{flag} opens the gate, so it is taken from the command line only: "
-                    "remove it from addopts or PYTEST_ADDOPTS"
-                )
+        self.accepted: list[str] = config.getoption("lowerbudget_accept")
+        typed = [str(word).partition("=")[0] for word in config.invocation_params.args]
+        needed = Counter(given + [_ACCEPT] * len(self.accepted))
+        for flag in () if hasattr(config, "workerinput") else needed - Counter(typed):
+            raise pytest.UsageError(
+                f"{flag} opens the gate, so it is taken from the command line only: "
+                "remove it from addopts or PYTEST_ADDOPTS"
+            )
         if len(given) > 1:
             raise pytest.UsageError(f"{' and '.join(given)} exclude each other")
         self.update, self.tighten, self.off = map(config.getoption, _COMMAND_LINE_ONLY)
-        asked, self.strict, self.xfailed, self.fast = map(self._switch, _SWITCHES)
-        self.baseline, *reports = map(self._path, _PATHS)
+        asked, self.cost, self.strict, self.xfailed, self.fast = map(self._switch, _SWITCHES)
+        self.baseline, self.against, *reports = map(self._path, _PATHS)
         self.reports = dict(zip(("json", "markdown", "html"), reports, strict=True))
-        implied = self.strict or self.xfailed or self.update or self.tighten or any(reports)
-        implied = implied or config.getoption("lowerbudget_baseline")
-        self.counting = bool((asked or implied) and not self.off)
+        names_baseline = config.getoption("lowerbudget_baseline") is not None
+        if self.against and (self.update or self.tighten or names_baseline):
+            raise pytest.UsageError(
+                "--lowerbudget-against gates on a report, and not on a baseline, so it excludes "
+                "--lowerbudget-baseline, --lowerbudget-update and --lowerbudget-tighten"
+            )
+        switches = asked, self.cost, self.strict, self.xfailed, self.update, self.tighten
+        implied = any((*switches, *reports, self.against, self.accepted, names_baseline))
+        self.counting = implied and not self.off
 
     def _switch(self, name: str) -> bool:
         try:
@@ -105,6 +124,10 @@ def add_markers(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "fastpasses(on=True): run the test with fastpasses on, or off, whatever the flags",
+    )
+    config.addinivalue_line(
+        "markers",
+        "lowerbudget_exempt(reason): keep the test from the gate; its max_calls markers still hold",
     )
     if "max_calls" not in vars(pytest.mark):
         guard = object.__new__(_NeedsLimit)

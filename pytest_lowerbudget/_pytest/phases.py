@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from pytest_lowerbudget._pytest.options import Settings
 if TYPE_CHECKING:
     from pytest_lowerbudget._catalogue.registry import Registry
     from pytest_lowerbudget._pytest.attempt import Attempt
+    from pytest_lowerbudget._pytest.full_count import SharedRecorder
 
 CONTEXT = pytest.StashKey[Context]()
 ATTEMPT: pytest.StashKey[Attempt] = pytest.StashKey()
@@ -31,15 +33,64 @@ class Phases:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config = config
         self._settings = settings
-        self._registries: dict[Path, Registry] = {}
+        self.counts_steps = False
+        self._by_folder: dict[Path, Registry] = {}
+        self._by_hooks: dict[tuple[int, ...], Registry] = {}
+        self._recorders: dict[Registry, SharedRecorder] = {}
+        self._is_calling = False
+        self._lasting: set[weakref.ref[Any]] = set()
+        """The unused budgets of fixtures that outlive a test, which a later test may yet use."""
 
     def registry(self, item: pytest.Item) -> Registry:
         from pytest_lowerbudget._pytest.markers import registry_from
 
         folder = item.path.parent
-        if folder not in self._registries:
-            self._registries[folder] = registry_from(item.ihook, self._config)
-        return self._registries[folder]
+        if folder not in self._by_folder:
+            hooks = tuple(
+                id(i.plugin) for i in item.ihook.pytest_lowerbudget_counters.get_hookimpls()
+            )
+            if hooks not in self._by_hooks:
+                self._by_hooks[hooks] = registry_from(item.ihook, self._config)
+            self._by_folder[folder] = self._by_hooks[hooks]
+        return self._by_folder[folder]
+
+    def _recorder(self, item: pytest.Item) -> SharedRecorder | None:
+        if not self._settings.counting:
+            return None
+        from pytest_lowerbudget._pytest.full_count import SharedRecorder
+
+        registry = self.registry(item)
+        if registry not in self._recorders:
+            self._recorders[registry] = SharedRecorder(registry, steps=self.counts_steps)
+            self._config.add_cleanup(self._recorders[registry].recorder.close)
+        return self._recorders[registry]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> _Wrapper:
+        if self._settings.counting:
+            from pytest_lowerbudget._errors import MeasurementError
+
+            for item in {item.path: item for item in session.items}.values():
+                with suppress(MeasurementError):  # It fails each test that it concerns.
+                    self._recorder(item)
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> _Wrapper:
+        """A fixture that tests share is no test's work, even if one of them asks for it by name."""
+        __tracebackhide__ = True
+        if fixturedef.scope == "function":
+            return (yield)
+        unused = _context.current().unused
+        before = set(unused)
+        with ExitStack() as stack:
+            if self._is_calling:
+                from pytest_lowerbudget._watching.one_time import set_aside
+
+                stack.enter_context(set_aside())
+            value = yield
+        self._lasting |= unused - before
+        return value
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> _Wrapper:
@@ -68,18 +119,25 @@ class Phases:
         __tracebackhide__ = True
         settings, context = self._settings, self._context_of(item)
         was_marked = _is_marked(item)
-        context.unused.clear()
+        context.unfinished.clear()  # What a fixture has entered is the fixture's to leave.
         with _context.using(context), ExitStack() as stack:
             if settings.counting or settings.fast or was_marked:
                 from pytest_lowerbudget._pytest import attempt
 
-                item.stash[ATTEMPT] = attempt.Attempt(item, settings, context)
+                item.stash[ATTEMPT] = attempt.Attempt(item, settings, context, self._recorder(item))
                 stack.enter_context(item.stash[ATTEMPT].calling())
-            result = yield
-        if not settings.off and (context.unused or _is_marked(item) != was_marked):
+            self._is_calling = True
+            try:
+                result = yield
+            finally:
+                self._is_calling = False
+        unused = [ref for ref in context.unused if ref not in self._lasting or ref() is None]
+        if not settings.off and (unused or _is_marked(item) != was_marked):
             from pytest_lowerbudget._pytest import markers
 
-            raise markers.never_entered() if context.unused else markers.too_late()
+            raise markers.never_entered() if unused else markers.too_late()
+        if context.owed:
+            raise context.owed[0]
         return result
 
     def _context_of(self, item: pytest.Item) -> Context:
@@ -90,8 +148,20 @@ class Phases:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> _Wrapper:
         __tracebackhide__ = True
-        with _context.using(self._context_of(item)):
-            return (yield)
+        context = self._context_of(item)
+        entered, owed = set(context.unfinished), len(context.owed)
+        with _context.using(context):
+            result = yield
+        if left_open := entered & context.unfinished:
+            from pytest_lowerbudget._pytest import markers
+
+            for measuring in left_open:
+                measuring.__exit__(None, None, None)
+            if not self._settings.off:
+                raise markers.never_left()
+        if context.owed[owed:]:
+            raise context.owed[owed]
+        return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> _Wrapper:

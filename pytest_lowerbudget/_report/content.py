@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import get_args
 
-from pytest_lowerbudget._gate import compare
-from pytest_lowerbudget._records import IN, Change, Report, TestRecord, is_total
+from pytest_lowerbudget._gate import shifts
+from pytest_lowerbudget._gate.verdicts import Change, PassEdit, Report, Status, Verdict
+from pytest_lowerbudget._measurement import STEPS
+from pytest_lowerbudget._report import causes
+from pytest_lowerbudget._results import Judged
 from pytest_lowerbudget._verdict.explain import plural
 
 Cell = str | int
 Cells = tuple[Cell, ...]
+
+BY_PASS = "By pass"
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,9 @@ class Table:
     rows: list[Cells]
     note: str = ""
     is_bad: bool = False
+    is_wide: bool = False
+    """Whether a row is too long for one line of a terminal."""
+    is_for_terminal: bool = True
 
     def is_numeric(self, column: int) -> bool:
         return any(isinstance(row[column], int) for row in self.rows)
@@ -36,129 +45,171 @@ def printable(cell: Cell) -> str:
 
 
 def headline(report: Report) -> str:
-    tests = report["tests"].values()
-    if report["baseline"] is None:
-        measured = sum(test["counts"] is not None for test in tests)
-        return f"{measured} of {plural(len(tests), 'test')} counted, none gated"
-    gates: Counter[str] = Counter(test["gate"] for test in tests)
-    order = ("regressed", "refused", "tolerated", "improved", "new", "same", "not gated")
-    parts = [f"{gates[gate]} {gate}" for gate in order if gates[gate]]
-    return (
-        f"{plural(len(tests), 'test')} against {report['baseline']}: {', '.join(parts) or 'none'}"
-    )
+    tests = plural(len(report.results), "test")
+    if report.base is None:
+        measured = sum(result.counts is not None for result in report.results.values())
+        return f"{measured} of {tests} counted, none gated"
+    statuses = Counter(verdict.status for verdict in report.verdicts.values())
+    parts = [f"{statuses[status]} {status}" for status in get_args(Status) if statuses[status]]
+    return f"{tests} against {report.base}: {', '.join(parts) or 'none'}"
 
 
 def sentences(report: Report) -> list[str]:
-    claims = [c for test in report["tests"].values() for c in (*test["budgets"], *test["scaling"])]
-    verdicts = Counter(claim["verdict"] for claim in claims)
-    counted = ", ".join(f"{verdicts[v]} {v}" for v in ("met", "broken", "not judged"))
-    mode = ["fastpasses was on."] * report["fastpasses"]
-    return [f"Budgets: {counted}."] * bool(claims) + mode + report["notes"]
+    results = report.results.values()
+    verdicts = Counter(budget.verdict for result in results for budget in result.budgets)
+    verdicts.update(claim.verdict for result in results for claim in result.scaling)
+    counted = ", ".join(f"{verdicts[v]} {v}" for v in get_args(Judged))
+    mode = ["fastpasses was on."] * report.environment.fastpasses
+    return [*[f"Budgets: {counted}."] * bool(verdicts), *mode, *report.notes]
 
 
 def tables(report: Report) -> list[Table]:
     """List the tables that have rows, regressions first."""
-    return [table for table in _tables(report) if table.rows]
+    parts = _failures(report), _passing_changes(report), _costs(report), _left_out(report)
+    return [table for part in parts for table in part if table.rows]
 
 
-def _tables(report: Report) -> Iterator[Table]:
-    tests = report["tests"]
+def _with(report: Report, *statuses: Status) -> list[tuple[str, Verdict]]:
+    pairs = ((key, report.verdicts[key]) for key in report.results)
+    return [(key, verdict) for key, verdict in pairs if verdict.status in statuses]
 
-    def gated(*gates: str) -> list[tuple[str, TestRecord]]:
-        return [(key, test) for key, test in tests.items() if test["gate"] in gates]
 
-    def changes(title: str, gate: str, note: str = "") -> Table:
-        rows: list[Cells] = [
-            (key, change["counter"], change["old"], change["new"], _where(change))
-            for key, test in gated(gate)
-            for change in _main(test["changes"] if gate == "improved" else compare.increases(test))
-        ]
-        return Table(
-            title, ("test", "counter", "old", "new", "where"), rows, note, gate == "regressed"
+def _causes(report: Report, title: str, *, accepted: bool) -> Table:
+    rows: list[Cells] = [
+        (
+            causes.name(summary.worst),
+            causes.what(summary.worst),
+            summary.tests,
+            summary.worst_test,
+            "; ".join(filter(None, [causes.added(summary.worst), *causes.details(summary.worst)])),
+            "" if accepted else summary.accept,
         )
+        for summary in causes.summaries(report, accepted=accepted)
+    ]
+    headings = "cause", "change", "tests", "worst test", "there", "to accept"
+    return Table(title, headings, rows, is_bad=not accepted, is_wide=True)
 
-    yield changes("Regressions", "regressed", "--lowerbudget-update accepts them.")
-    refused: list[Cells] = [(key, test["reason"]) for key, test in gated("refused")]
+
+def _failures(report: Report) -> Iterator[Table]:
+    yield _causes(report, "Regressions", accepted=False)
+    refused: list[Cells] = [(key, verdict.reason) for key, verdict in _with(report, "refused")]
     yield Table("Could not be gated", ("test", "why"), refused, is_bad=True)
-    failed = [(key, test) for key, test in tests.items() if test["outcome"] == "failed"]
     broken: list[Cells] = [
-        (key, budget["counter"], budget["count"] or 0, budget["limit"] or 0)
-        for key, test in failed
-        for budget in test["budgets"]
-        if budget["verdict"] == "broken"
+        (key, budget.counter, budget.count or 0, budget.limit or 0)
+        for key, result in report.results.items()
+        if result.outcome == "failed"
+        for budget in result.budgets
+        if budget.verdict == "broken"
     ]
     yield Table("Broken budgets", ("test", "counter", "count", "budget"), broken, is_bad=True)
-    yield changes("Increases within the tolerance", "tolerated")
-    yield changes("Improvements", "improved", "--lowerbudget-tighten keeps them.")
-    yield _by_pass(report)
-    yield _by_counter(report)
-    yield Table("New tests", ("test",), [(key,) for key, _ in gated("new")])
-    yield Table("Entries with no test", ("entry",), [(key,) for key in report["stale"]])
-    if report["baseline"] is not None:
-        ungated: list[Cells] = [(key, test["reason"]) for key, test in gated("not gated")]
+
+
+def _passing_changes(report: Report) -> Iterator[Table]:
+    yield _causes(report, "Accepted in this run", accepted=True)
+    edits = Counter(edit for verdict in report.verdicts.values() for edit in verdict.edits)
+    rows: list[Cells] = [(edit.name, _edited(edit), tests) for edit, tests in edits.most_common()]
+    yield Table("Changed passes", ("pass", "change", "tests"), rows)
+
+    def changes(verdicts: list[tuple[str, Verdict]], sign: int) -> list[Cells]:
+        return [
+            (key, *change.total, _where(change))
+            for key, verdict in verdicts
+            for change in _main([c for c in verdict.changes if c.total.by * sign > 0])
+        ]
+
+    headings = "test", "counter", "old", "new", "where"
+    unexplained = [(key, v) for key, v in _with(report, "tolerated") if not v.edits]
+    yield Table("Increases within the tolerance", headings, changes(unexplained, 1))
+    note = "--lowerbudget-tighten keeps them." * report.accept_with.endswith("update")
+    yield Table("Improvements", headings, changes(_with(report, "improved"), -1), note)
+
+
+def _edited(edit: PassEdit) -> str:
+    return f"renamed from {edit.old_name}" if edit.kind == "renamed" else edit.kind
+
+
+def _main(changes: list[Change]) -> list[Change]:
+    """Leave out a ``.work`` whose calls have changed too."""
+    names = {change.total.name for change in changes}
+    return [c for c in changes if (n := c.total.name) == shifts.calls_of(n) or n[:-5] not in names]
+
+
+def _where(change: Change) -> str:
+    return causes.listed([f"{place.by:+,} in {place.name}" for place in change.places])
+
+
+def _costs(report: Report) -> Iterator[Table]:
+    columns = {
+        "retraces": "retrace",
+        "changed nothing": "unchanged_retrace",
+        "nodes replayed": "retrace.work",
+        "recompiles": "recompile",
+    }
+    columns = ({"steps": STEPS} if report.has_steps else {}) | columns
+    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    totals, setup = Counter[str](), Counter[str]()
+    most: dict[str, tuple[int, str]] = {}
+    for key, result in report.results.items():
+        setup.update(result.setup)
+        for name, count in (result.counts or {}).items():
+            totals[name] += count.total
+            if count.total > most.get(name, (0, ""))[0]:
+                most[name] = count.total, key
+            if name in columns.values():
+                sums[name].update(count.by_place)
+    ranked_by = [STEPS] * report.has_steps + ["retrace.work", "recompile"]
+    places = {place for name in columns.values() for place in sums[name]}
+    order = sorted(places, key=lambda place: ([-sums[name][place] for name in ranked_by], place))
+    yield Table(
+        BY_PASS,
+        ("pass or stage", *columns),
+        [(place, *(sums[name][place] for name in columns.values())) for place in order],
+        "A pass that mostly changes nothing may suit fastpasses.TargetedPass, "
+        "but some retrace on purpose, to refresh metadata.",
+    )
+    rows: list[Cells] = [
+        (name, totals[name], totals[f"{name}.work"] or "", setup[name], *most.get(name, (0, "")))
+        for name in report.counters
+        if not name.endswith(".work")
+    ]
+    has_regressed = any(verdict.status == "regressed" for verdict in report.verdicts.values())
+    headings = "counter", "total", "work", "set-up", "most", "in test"
+    yield Table("By counter", headings, rows, is_for_terminal=not has_regressed)
+
+
+def _left_out(report: Report) -> Iterator[Table]:
+    def reasons(*statuses: Status) -> list[Cells]:
+        return [(key, verdict.reason) for key, verdict in _with(report, *statuses)]
+
+    regressed = [row[:1] for row in reasons("regressed")]
+    yield Table("Tests that regressed", ("test",), regressed, is_for_terminal=False)
+    yield Table(
+        "Not compared",
+        ("test", "why"),
+        reasons("not compared") + [r for r in reasons("new") if r[1]],
+    )
+    yield Table("New tests", ("test",), [row[:1] for row in reasons("new") if not row[1]])
+    yield Table("Entries with no test", ("entry",), [(key,) for key in report.stale])
+    exempt = {key: r.reason for key, r in report.results.items() if r.is_exempt}
+    yield Table("Exempt from the gate", ("test", "why"), list(exempt.items()))
+    if report.base is not None:
+        ungated = [row for row in reasons("not gated") if row[0] not in exempt]
         hint = any(reason == "xfailed" for _, reason in ungated)
-        note = "--lowerbudget-xfailed gates the xfailed ones." if hint else ""
-        yield Table("Not gated", ("test", "why"), ungated, note)
+        yield Table(
+            "Not gated",
+            ("test", "why"),
+            ungated,
+            "--lowerbudget-xfailed gates the xfailed ones." * hint,
+        )
     idle: list[Cells] = [
-        (key, budget["counter"], budget["limit"])
-        for key, test in tests.items()
-        for budget in test["budgets"]
-        if budget["limit"] and budget["count"] == 0
+        (key, budget.counter, budget.limit)
+        for key, result in report.results.items()
+        for budget in result.budgets
+        if budget.limit and budget.count == 0
     ]
     note = "Lower each to 0, or add at_least=1 if it should happen."
     yield Table(
         "Budgets above zero that counted nothing", ("test", "counter", "budget"), idle, note
     )
-    unseen: list[Cells] = [(k, ", ".join(t["unseen"])) for k, t in tests.items() if t["unseen"]]
+    unseen: list[Cells] = [(k, ", ".join(r.unseen)) for k, r in report.results.items() if r.unseen]
     yield Table("Work in other processes, which is not counted", ("test", "went to"), unseen)
-
-
-def _main(changes: list[Change]) -> list[Change]:
-    """Leave out a ``.work`` whose calls have changed too."""
-    names = {change["counter"] for change in changes}
-    return [c for c in changes if "." not in c["counter"] or c["counter"][:-5] not in names]
-
-
-def _where(change: Change) -> str:
-    passes = [d for d in change["details"] if d["where"].startswith("in ")]
-    named = [f"{d['new'] - d['old']:+} {d['where']}" for d in passes[:3]]
-    return ", ".join(named + [f"{len(passes) - 3} more"] * (len(passes) > 3))
-
-
-def _by_pass(report: Report) -> Table:
-    columns = ("retrace", "unchanged_retrace", "retrace.work", "recompile")
-    sums: Counter[str] = Counter()
-    for test in report["tests"].values():
-        sums.update(test["counts"] or {})
-    passes: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    for fact, count in sums.items():
-        counter, found, blame = fact.partition(IN)
-        if found and counter in columns:
-            passes[blame][counter] = count
-    order = sorted(passes, key=lambda p: ([-passes[p].get(c, 0) for c in columns[2:]], p))
-    return Table(
-        "By pass",
-        ("pass", "retraces", "changed nothing", "nodes replayed", "recompiles"),
-        [(blame, *(passes[blame].get(column, 0) for column in columns)) for blame in order],
-        "A pass that mostly changes nothing may suit fastpasses.TargetedPass, "
-        "but some retrace on purpose, to refresh metadata.",
-    )
-
-
-def _by_counter(report: Report) -> Table:
-    totals: Counter[str] = Counter()
-    setup: Counter[str] = Counter()
-    most: dict[str, tuple[int, str]] = {}
-    for key, test in report["tests"].items():
-        setup.update(test["setup"])
-        for fact, count in (test["counts"] or {}).items():
-            if is_total(fact):
-                totals[fact] += count
-                if count > most.get(fact, (0, ""))[0]:
-                    most[fact] = count, key
-    rows: list[Cells] = [
-        (name, totals[name], totals[f"{name}.work"] or "", setup[name], *most.get(name, (0, "")))
-        for name in report["counters"]
-        if not name.endswith(".work")
-    ]
-    return Table("By counter", ("counter", "total", "work", "set-up", "most", "in test"), rows)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from html import escape
 from importlib import resources
 
-from pytest_lowerbudget._records import Report
+from pytest_lowerbudget._gate.verdicts import Report
 from pytest_lowerbudget._report import content, plot
 from pytest_lowerbudget._report.content import Cell, Table, printable
 
@@ -38,10 +38,14 @@ def _body(report: Report) -> Iterator[str]:
     tables = content.tables(report)
     state = "bad" if any(table.is_bad for table in tables) else "good"
     yield f'<h1>lowerbudget</h1>\n<p class="headline {state}">{_text(content.headline(report))}</p>'
-    versions = ", ".join(f"{name} {version}" for name, version in report["versions"].items())
+    versions = ", ".join(
+        f"{name} {version}" for name, version in report.environment.versions.items()
+    )
     notes = [*content.sentences(report), *([f"Run on {versions}."] if versions else [])]
     yield f'<p class="note">{_text(" ".join(notes))}</p>'
-    up_to_passes = max((i + 1 for i, t in enumerate(tables) if t.title == "By pass"), default=0)
+    up_to_passes = max(
+        (i + 1 for i, t in enumerate(tables) if t.title == content.BY_PASS), default=0
+    )
     first = max(up_to_passes, sum(table.is_bad for table in tables))
     for table in tables[:first]:
         yield from _section(table)
@@ -76,15 +80,15 @@ def _table(table: Table, rows: list[content.Cells]) -> Iterator[str]:
 
 
 def _plots(report: Report) -> Iterator[str]:
-    claims = [(key, claim) for key, test in report["tests"].items() for claim in test["scaling"]]
+    claims = [(key, claim) for key, result in report.results.items() for claim in result.scaling]
     if not claims:
         return
     yield '<section><h2>Count against size</h2><div class="plots">'
-    for key, claim in sorted(claims, key=lambda pair: pair[1]["verdict"] == "met")[:_MOST]:
-        state = "good" if claim["verdict"] == "met" else "bad"
+    for key, claim in sorted(claims, key=lambda pair: pair[1].verdict == "met")[:_MOST]:
+        state = "good" if claim.verdict == "met" else "bad"
         yield (
-            f'<figure class="{state}"><figcaption><b>{_text(claim["counter"])}</b> '
-            f"{_text(claim['bound'])}: <span>{claim['verdict']}</span>"
+            f'<figure class="{state}"><figcaption><b>{_text(claim.counter)}</b> '
+            f"{_text(claim.bound)}: <span>{claim.verdict}</span>"
             f"<small>{_text(key)}</small></figcaption>{plot.svg(claim)}</figure>"
         )
     yield "</div>"

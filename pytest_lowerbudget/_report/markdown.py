@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from pytest_lowerbudget._records import Report
+from pytest_lowerbudget._gate.verdicts import Report
 from pytest_lowerbudget._report import content
 from pytest_lowerbudget._report.content import Cell, Table, printable
 
 _ROWS = 20
-_CELL = 200
+_CELL = 600
 _LIMIT = 60_000
 """GitHub takes 65,536 characters in a comment."""
 

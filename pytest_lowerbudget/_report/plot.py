@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from pytest_lowerbudget._records import ScalingRecord
+from pytest_lowerbudget._results import ScalingResult
 from pytest_lowerbudget._verdict.growth import BOUNDS
 
 _WIDTH, _HEIGHT = 320, 170
@@ -12,9 +12,9 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 304, 12, 144
 _SAMPLES = 24
 
 
-def svg(claim: ScalingRecord) -> str:
-    sizes, counts, bound = claim["sizes"], claim["counts"], BOUNDS.get(claim["bound"])
-    is_sound = len(sizes) == len(counts) >= 3 and sizes == sorted(set(sizes)) and sizes[0] > 0
+def svg(claim: ScalingResult) -> str:
+    sizes, counts, bound = claim.sizes, claim.counts, BOUNDS.get(claim.bound)
+    is_sound = len(sizes) == len(counts) >= 3 and list(sizes) == sorted(set(sizes)) and sizes[0] > 0
     if bound is None or not is_sound:
         return ""
     along = sorted({sizes[0] + (sizes[-1] - sizes[0]) * i // _SAMPLES for i in range(_SAMPLES + 1)})

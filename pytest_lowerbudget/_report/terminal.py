@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pytest_lowerbudget._records import Report
-from pytest_lowerbudget._report import content
+from pytest_lowerbudget._gate.verdicts import Report
+from pytest_lowerbudget._report import causes, content
 from pytest_lowerbudget._report.content import Table, printable
 
 _ROWS = 10
@@ -14,8 +14,23 @@ _NAMES = 5
 
 
 def summary(report: Report) -> list[str]:
-    lines = [line for table in content.tables(report) for line in _table(table)]
+    tables = [table for table in content.tables(report) if table.is_for_terminal]
+    lines = [line for table in tables for line in (_causes if table.is_wide else _table)(table)]
     return [*lines, *map(printable, [*content.sentences(report), content.headline(report)])]
+
+
+def _causes(table: Table) -> Iterator[str]:
+    yield table.title
+    for row in table.rows[:_ROWS]:
+        cause, change, tests, worst, facts, accept = map(printable, row)
+        yield f"  {cause} {change}: {tests} {'test' if tests == '1' else 'tests'}"
+        yield f"    worst: {worst}"
+        yield from (f"      {fact}" for fact in facts.split("; "))
+        if accept:
+            yield f"    to accept: {accept}"
+    if rest := [printable(row[0]) for row in table.rows[_ROWS:]]:
+        yield f"  also {causes.listed(rest, _ROWS)}"
+    yield ""
 
 
 def _table(table: Table) -> Iterator[str]:

@@ -6,18 +6,18 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from threading import get_ident
 
-from pytest_lowerbudget._catalogue import dynamo
 from pytest_lowerbudget._errors import MeasurementError
 from pytest_lowerbudget._garbage import without_collection
-from pytest_lowerbudget._survey.steps import ENTRY_POINTS, Sheet, Steps
 from pytest_lowerbudget._watching import children
-from pytest_lowerbudget._watching.blame import Blame, Label
-from pytest_lowerbudget._watching.lookout import Lookout
+from pytest_lowerbudget._watching.blame import NOWHERE, Blame
+from pytest_lowerbudget._watching.call_log import CallLog, Sheet, StepLimit
+from pytest_lowerbudget._watching.core import CORE
+from pytest_lowerbudget._watching.finder import Finder
 from pytest_lowerbudget._watching.one_time import Setup
-from pytest_lowerbudget._watching.own_work import measurable
-from pytest_lowerbudget._watching.sites import unheard
+from pytest_lowerbudget._watching.own_work import measurable, own_work
+from pytest_lowerbudget._watching.passes import Label
+from pytest_lowerbudget._watching.watcher import Watcher
 
 _OURS = tuple(f"pytest_lowerbudget.{part}" for part in ("_watching", "_catalogue", "_survey"))
 _INLINE = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
@@ -42,57 +42,57 @@ class Profile:
         return self.calls.total() + self.loops.total()
 
 
+@own_work
 def profile(run: Callable[[], object], step_limit: int) -> tuple[Profile, object]:
     """Run a function under the step counter, with set-up left out. Also returns its result."""
-    steps, lookout = Steps(step_limit), Lookout()
     sheets: defaultdict[Label, Sheet] = defaultdict(Sheet)
+    log, watcher = CallLog(step_limit, sheets[NOWHERE]), Watcher()
 
     def turn_page() -> None:
-        steps.turn_to(Sheet() if get_ident() in setup.threads else sheets[blame.current()])
+        log.turn_to(Sheet() if setup.is_excused() else sheets[blame.current()])
 
-    setup = Setup(lookout, turn_page)
-    blame = Blame(lookout, setup, turn_page)
+    finder = Finder(watcher)
+    setup = Setup(finder, turn_page)
+    blame = Blame(finder, setup, turn_page)
     unseen: set[str] = set()
+    returned = None
     try:
-        with unheard():
-            lookout.start()
-            lookout.when_loaded(dynamo.LOADED, _hide_from_dynamo, required=False)
-            setup.start()
-            blame.start()
-            children.watch(lookout, unseen.add)
+        for part in (finder, setup, blame):
+            part.open()
+        children.watch(finder, lambda frame: None, unseen.add)
+        watcher.wake()
         with without_collection():
-            returned = steps.run(functools.partial(measurable, run), sheets[blame.current()])
+            returned = CORE.log_calls(log, functools.partial(measurable, run))
+    except (Exception, StepLimit):
+        if log.stopped_in is None:  # Otherwise it is the stop, or some clean-up that it has upset.
+            raise
     finally:
-        lookout.close()
-    if lookout.errors and steps.stopped_in is None:
-        raise MeasurementError(f"the survey failed: {lookout.errors[0]!r}") from lookout.errors[0]
+        watcher.close()
+    if watcher.errors and log.stopped_in is None:
+        raise MeasurementError(f"the survey failed: {watcher.errors[0]!r}") from watcher.errors[0]
 
-    result = Profile(nodes=blame.first_graph, unseen=tuple(unseen))
-    if steps.stopped_in is not None:
-        result.stopped_in = steps.codes[steps.stopped_in][1]
+    result = Profile(nodes=blame.route.first_graph, unseen=tuple(unseen))
+    if log.stopped_in is not None:
+        result.stopped_in = log.codes[log.stopped_in][1]
     names = blame.names()
     for label, sheet in sheets.items():
-        _add(result, names[label], sheet, steps)
+        _add(result, names[label], sheet, log)
     return result, returned
 
 
-def _hide_from_dynamo(_: str) -> None:
-    dynamo.hide(ENTRY_POINTS)
-
-
-def _add(result: Profile, blame: str, sheet: Sheet, steps: Steps) -> None:
+def _add(result: Profile, blame: str, sheet: Sheet, log: CallLog) -> None:
     for address, count in sheet.loops.items():
-        name = steps.codes[address][1]
+        name = log.codes[address][1]
         if not name.startswith(_OURS):
             result.loops[name] += count
             result.by_pass[name][blame] += count
     for (caller, callee), count in sheet.calls.items():
-        code, name = steps.codes[callee]
+        code, name = log.codes[callee]
         if name.startswith(_OURS) or code.co_name in _INLINE:
             continue
         if code.co_name == "<lambda>" and not name.endswith("<lambda>"):
             result.loops[name] += count
         else:
-            caller_name = steps.codes[caller][1]
+            caller_name = log.codes[caller][1]
             result.calls["" if caller_name.startswith(_OURS) else caller_name, name] += count
         result.by_pass[name][blame] += count

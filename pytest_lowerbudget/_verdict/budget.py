@@ -80,7 +80,7 @@ def parse(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Budget]
 
 def check_is_no_typo(name: str) -> None:
     """Raise if what was taken for a counter's name is nearly that of an argument."""
-    if hint := suggestion(name, OPTIONS):
+    if ":" not in name and (hint := suggestion(name, OPTIONS)):
         raise MeasurementError(f"{name!r} is neither a counter nor an argument of max_calls.{hint}")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from pytest_lowerbudget._measurement import OUTSIDE, Charge, sums
+from pytest_lowerbudget._measurement import OUTSIDE, STEPS, Charge, sums
 
 _PASSES = 10
 _SITES = 3
@@ -15,13 +15,13 @@ def plural(count: int, noun: str) -> str:
 
 
 def happened(counter: str, count: int) -> str:
-    if counter.endswith(".work") and ":" not in counter:
+    if counter == STEPS or (counter.endswith(".work") and ":" not in counter):
         return f"{counter} came to {count}"
     return f"{counter} was called {plural(count, 'time')}"
 
 
 def site(charge: Charge) -> str:
-    return f"{charge.place} {charge.caller.rpartition(':')[2].rpartition('.')[2]}"
+    return f"{charge.line} {charge.caller.rpartition(':')[2].rpartition('.')[2]}"
 
 
 def blamed(blame: str) -> str:
@@ -36,7 +36,11 @@ def where(charges: Sequence[Charge], sign: str = "") -> Iterator[str]:
     indent = " " * (width + 4)
     for blame, count in passes[:_PASSES]:
         yield f"  {sign + str(count):>{width}}  {blamed(blame)}"
-        sites = list(sums((charge for charge in charges if charge.blame == blame), site).items())
+        sites = list(
+            sums(
+                (charge for charge in charges if charge.blame == blame and charge.caller), site
+            ).items()
+        )
         for place, amount in sites[:_SITES]:
             yield f"{indent}from {place}" + (f" ({sign}{amount})" if len(sites) > 1 else "")
         if len(sites) > _SITES:

@@ -1,1 +1,1 @@
-"""Watching Python functions run. Imports neither pytest nor torch."""
+"""Watching calls and steps, and knowing the pass, scope and set-up that each thread is in."""

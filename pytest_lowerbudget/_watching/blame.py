@@ -1,143 +1,203 @@
-"""Which pass or stage each thread is in."""
+"""Which pass or stage each thread's work belongs to."""
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
-from collections.abc import Callable, Iterable
-from threading import get_ident
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from types import FrameType, FunctionType
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any
 
-from pytest_lowerbudget._catalogue import graphs, pipeline
-from pytest_lowerbudget._measurement import OUTSIDE
-from pytest_lowerbudget._watching import targets
-from pytest_lowerbudget._watching.lookout import Lookout
+from pytest_lowerbudget._catalogue import pipeline
+from pytest_lowerbudget._measurement import MANAGER, OUTSIDE
+from pytest_lowerbudget._watching import frames, passes, targets
+from pytest_lowerbudget._watching.finder import Finder
+from pytest_lowerbudget._watching.hooks import OnCall, OnExit
+from pytest_lowerbudget._watching.layers import innermost
 from pytest_lowerbudget._watching.one_time import Setup
-from pytest_lowerbudget._watching.sites import OnCall, OnExit
+from pytest_lowerbudget._watching.passes import Label
+from pytest_lowerbudget._watching.route import Route
 from pytest_lowerbudget._watching.targets import Target
-
-_T = TypeVar("_T")
-
-
-class ByThread(Generic[_T]):
-    """The innermost open scope of each thread.
-
-    A thread with none of its own is taken to be working for the latest thread that has one.
-    """
-
-    def __init__(self) -> None:
-        self.own: dict[int, _T] = {}
-
-    def current(self) -> _T | None:
-        own = self.own.get(get_ident())
-        return own if own is not None or not self.own else [None, *self.own.values()][-1]
-
-    def enter(self, scope: _T) -> Callable[[], None]:
-        """Open a scope in this thread, and return what closes it."""
-        thread = get_ident()
-        outer = self.own.get(thread)
-        self.own[thread] = scope
-
-        def leave() -> None:
-            if outer is None:
-                self.own.pop(thread, None)
-            else:
-                self.own[thread] = outer
-
-        return leave
-
-
-class Label(NamedTuple):
-    """A pass or a stage."""
-
-    name: str
-    path: str = ""
-    """Where a pass is defined. A stage has none."""
-
+from pytest_lowerbudget._watching.threads import ByThread
 
 NOWHERE = Label(OUTSIDE)
+_MANAGER = Label(MANAGER)
+_EXPORT = Label(pipeline.EXPORT)
 
 
-def label_of(cls: type) -> Label:
-    return Label(cls.__name__, f"{cls.__module__}:{cls.__qualname__}")
+@dataclass(eq=False)
+class _Visit:
+    """One open call of a pass, a stage or a pass manager."""
+
+    place: Label
+    """What the passes and stages that it runs are run by."""
+    own: Label
+    """What its own work belongs to."""
+    blamed: Label
+    """The same, but for a manager it is the pass whose turn it is."""
+    outer: _Visit | None = None
+    frame: int = 0
+    is_manager: bool = False
+    checks_left: int = 0
+    """How many of a manager's checks are still for the pass whose turn it is."""
+    checks_each_pass: bool = False
+
+
+_TOP = _Visit(NOWHERE, NOWHERE, NOWHERE)
 
 
 class Blame:
-    """Blames the innermost pass, or else the innermost stage. Notes the first graph it meets."""
+    """Blames the innermost pass, or else the innermost stage.
 
-    def __init__(
-        self, lookout: Lookout, setup: Setup, on_change: Callable[[], None] = lambda: None
-    ) -> None:
-        self.first_graph: int | None = None
-        self._lookout = lookout
+    A pass also answers for being built, and for what its manager does from its start until the next
+    pass's. The rest of a manager's work is its pass's if it has only one, and otherwise a stage.
+    """
+
+    def __init__(self, finder: Finder, setup: Setup, on_change: Callable[[], None]) -> None:
+        self._finder = finder
         self._setup = setup
         self._on_change = on_change
-        self._open: ByThread[Label] = ByThread()
+        self.reset()
+
+    def reset(self) -> None:
+        self.route = Route()
+        self._open: ByThread[_Visit] = ByThread()
         self._entered: set[Label] = set()
 
-    def start(self) -> None:
-        for source in pipeline.PASSES:
-            self._listen(source, self._object_called)
-        for source in pipeline.PASS_MANAGERS:
-            self._listen(source, self._manager_called)
-        for stage, sources in pipeline.STAGES.items():
-            on_call = self._entering(Label(stage))
-            for stage_source in sources:
-                self._listen(stage_source, on_call)
+    def open(self) -> None:
+        listeners: list[tuple[Sequence[object], OnCall]] = [
+            (pipeline.PASSES, self._pass_called),
+            (pipeline.PASS_BUILDERS, self._pass_built),
+            (pipeline.PASS_MANAGERS, self._manager_called),
+            (pipeline.MANAGER_CHECKS, self._manager_checks),
+            (pipeline.AFTER_TRANSFORM, self._after_transform),
+            (pipeline.RECIPE_STAGES, self._recipe_stage_called),
+        ]
+        listeners += [
+            (sources, functools.partial(self._stage_called, Label(stage)))
+            for stage, sources in pipeline.STAGES.items()
+        ]
+        for sources, on_call in listeners:
+            for source in sources:
+                self._finder.find(source, functools.partial(self._attach, on_call), required=False)
 
-    def current(self) -> Label:
-        return self._open.current() or NOWHERE
+    def current(self, frame: FrameType | None = None) -> Label:
+        """The call of a stage's own function, given its frame, is the doing of whatever made it."""
+        visit = self._open.current() or _TOP
+        return (visit.outer or _TOP).blamed if visit.frame == id(frame) else visit.blamed
 
     def names(self) -> dict[Label, str]:
         """Give each label its short name, or its path where two share the name."""
-        labels = [NOWHERE, *self._entered]
+        labels = {NOWHERE, *self._entered}
         uses = Counter(label.name for label in labels)
         return {x: x.name if uses[x.name] == 1 else x.path or x.name for x in labels}
 
-    def _listen(self, source: object, on_call: OnCall) -> None:
-        self._lookout.find(source, lambda target: self._attach(target, on_call), required=False)
+    def _attach(self, on_call: OnCall, target: Target, key: object = None) -> None:
+        def unless_in_setup(frame: FrameType) -> OnExit | None:
+            return None if self._setup.current() else on_call(frame)
 
-    def _attach(self, target: Target, on_call: OnCall, key: object = None) -> None:
         if not target.suspends:
-            self._lookout.attach(target, on_call, exits=True, key=key)
+            self._finder.watcher.attach(target, unless_in_setup, exits=True, key=key or on_call)
 
-    def _entering(self, label: Label) -> OnCall:
-        return lambda frame: self._enter(label, targets.arguments(frame))
+    def _top(self) -> _Visit:
+        return self._open.current() or _TOP
 
-    def _object_called(self, frame: FrameType) -> OnExit | None:
-        arguments = targets.arguments(frame)
-        if not arguments or frame.f_code.co_varnames[0] not in ("self", "args"):
+    def _pass_called(self, frame: FrameType) -> OnExit | None:
+        arguments = frames.arguments(frame)
+        if not _is_method(frame, arguments):
             return None
-        return self._enter(label_of(type(arguments[0])), arguments[1:])
+        return self._run_pass(passes.label_of_pass(passes.unwrapped(arguments[0])), arguments[1:])
 
-    def _manager_called(self, frame: FrameType) -> None:
-        passes = getattr(targets.arguments(frame)[0], "passes", None)
-        for listed in passes if isinstance(passes, list) else ():
-            inner = [*targets.layers_of(listed)][-1]
-            if isinstance(inner, FunctionType):
-                target = targets.of_function(inner)
-                label = Label(inner.__name__, target.name)
-                self._attach(target, self._entering(label), key=(self, label))
-            elif isinstance(call := type(inner).__call__, FunctionType):
-                self._attach(targets.of_object(call)[0], self._object_called)
+    def _function_called(self, label: Label, frame: FrameType) -> OnExit | None:
+        return self._run_pass(label, frames.arguments(frame))
 
-    def _enter(self, label: Label, arguments: Iterable[object]) -> OnExit | None:
-        if get_ident() in self._setup.threads:
+    def _pass_built(self, frame: FrameType) -> OnExit | None:
+        arguments = frames.arguments(frame)
+        if not _is_method(frame, arguments) or type(arguments[0]).__name__ in pipeline.ADAPTERS:
             return None
-        outer = self.current()
-        exporting = label == (pipeline.EXPORT, "")
-        if self.first_graph is None and not exporting:
-            self.first_graph = graphs.first_size(arguments)
-        if label == outer or (not label.path and outer.path) or (exporting and outer != NOWHERE):
+        label, outer = passes.label_of(type(arguments[0])), self._top()
+        if label == outer.place:
             return None
-        self._entered.add(label)
-        leave = self._open.enter(label)
+        self.route.note_building(label, outer.place)
+        return self._visit(_Visit(label, label, label, outer))
+
+    def _run_pass(self, label: Label, arguments: list[Any]) -> OnExit | None:
+        outer = self._top()
+        if label == outer.place:
+            return None
+        if outer.is_manager:
+            outer.blamed, outer.checks_left = label, int(outer.checks_each_pass)
+        ended = self.route.note_run(label, outer.place, arguments)
+        return self._visit(_Visit(label, label, label, outer), ended)
+
+    def _manager_called(self, frame: FrameType) -> OnExit | None:
+        arguments, outer = frames.arguments(frame), self._top()
+        listed = list(passes.listed_in(arguments))
+        for inner in listed:
+            self._watch_listed(inner)
+        labels = set(map(passes.label_of_pass, listed))
+        place, own, ended = outer.place, outer.own, None
+        if len(labels) == 1:
+            own = labels.pop()
+        elif not (outer.is_manager or outer.place.path):
+            place = own = _MANAGER
+            ended = self.route.note_run(place, outer.place, arguments)
+        checks = bool(arguments and getattr(arguments[0], pipeline.CHECKS_EACH_PASS, False))
+        return self._visit(
+            _Visit(place, own, own, outer, is_manager=True, checks_each_pass=checks), ended
+        )
+
+    def _watch_listed(self, inner: object) -> None:
+        """Only in this measurement, so that no test's blame depends on the tests before it."""
+        if isinstance(inner, FunctionType):
+            label = passes.label_of_pass(inner)
+            target = replace(targets.of_function(inner), is_passing=True)
+            self._attach(functools.partial(self._function_called, label), target, (self, label))
+        elif isinstance(innermost(call := type(inner).__call__), FunctionType):
+            self._attach(self._pass_called, replace(targets.of_object(call)[0], is_passing=True))
+
+    def _manager_checks(self, frame: FrameType) -> None:
+        visit = self._top()
+        if visit.checks_left:
+            visit.checks_left -= 1
+        elif visit.is_manager and visit.blamed != visit.own:
+            visit.blamed = visit.own
+            self._on_change()
+
+    def _after_transform(self, frame: FrameType) -> OnExit | None:
+        if self._top() is not _TOP:
+            return None
+        ended = self.route.note_run(_MANAGER, NOWHERE, frames.arguments(frame))
+        return self._visit(_Visit(_MANAGER, _MANAGER, _MANAGER, is_manager=True), ended)
+
+    def _recipe_stage_called(self, frame: FrameType) -> OnExit | None:
+        return self._stage_called(Label(type(frames.arguments(frame)[0]).__name__), frame)
+
+    def _stage_called(self, label: Label, frame: FrameType) -> OnExit | None:
+        outer = self._top()
+        if outer.is_manager or outer.place.path or label == outer.place:
+            return None
+        if label == _EXPORT and outer.place.name in pipeline.STAGES:
+            return None
+        arguments = frames.arguments(frame)
+        note = self.route.note_export if label == _EXPORT else self.route.note_run
+        ended = note(label, outer.place, arguments)
+        return self._visit(_Visit(label, label, label, outer, id(frame)), ended)
+
+    def _visit(self, visit: _Visit, ended: OnExit | None = None) -> OnExit:
+        self._entered.add(visit.own)
+        leave = self._open.enter(visit)
         self._on_change()
 
         def left(result: object) -> None:
             leave()
             self._on_change()
-            if exporting and self.first_graph is None:
-                self.first_graph = graphs.size(result)
+            if ended is not None:
+                ended(result)
 
         return left
+
+
+def _is_method(frame: FrameType, arguments: list[Any]) -> bool:
+    return bool(arguments) and frame.f_code.co_varnames[0] in ("self", "args")

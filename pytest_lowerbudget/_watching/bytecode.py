@@ -53,6 +53,7 @@ def with_probes(code: CodeType, key: int, *, exits: bool) -> CodeType:
     first = names.index("RESUME") + 1 if _PY311 else int(names[0] == "GEN_START")
     head, body = instructions[:first], instructions[first:]
     position = next((i.position for i in body if i.position[0] is not None), _NOWHERE)
+    head += _without_the_plugin(enter_at, leave_at, none_at + 1, position)
     head += _made(_call(enter_at, [("LOAD_CONST", key_at)]), position)
     if exits:
         on_error = _call(leave_at, [("LOAD_CONST", none_at), ("LOAD_CONST", key_at)])
@@ -65,11 +66,40 @@ def with_probes(code: CodeType, key: int, *, exits: bool) -> CodeType:
             head.append(_Instruction("SETUP_FINALLY", 0, position, jump=handler[0]))
         body += handler
     return code.replace(
-        co_consts=(*code.co_consts, key, None),
-        co_names=(*code.co_names, ENTER, LEAVE),
+        co_consts=(*code.co_consts, key, None, ""),
+        co_names=(*code.co_names, ENTER, LEAVE, "NameError", "format"),
         co_stacksize=code.co_stacksize + 10,
         **_encode(head + body, code.co_firstlineno),
     )
+
+
+def _without_the_plugin(
+    enter_at: int, leave_at: int, empty_at: int, position: _Position
+) -> list[_Instruction]:
+    """Return ``try: ENTER; except NameError: ENTER = LEAVE = "".format``, with global names.
+
+    Code that is pickled by value takes its probes to a process that lacks the builtins.
+    """
+    error_at, format_at, shift = leave_at + 1, leave_at + 2, int(_PY311)
+    idle = [("LOAD_CONST", empty_at), ("LOAD_ATTR", format_at)]
+    define = [*idle, ("STORE_GLOBAL", enter_at), *idle, ("STORE_GLOBAL", leave_at)]
+    look, drop, done = _made(
+        [("LOAD_GLOBAL", enter_at << shift), ("POP_TOP", 0), ("NOP", 0)], position
+    )
+    skip, resume = (_Instruction("JUMP_FORWARD", 0, position, jump=done) for _ in range(2))
+    reraise = _Instruction("RERAISE", 0, position)
+    if _PY311:
+        match = _made([("LOAD_GLOBAL", error_at << 1), ("CHECK_EXC_MATCH", 0)], position)
+        match.append(_Instruction("POP_JUMP_FORWARD_IF_FALSE", 0, position, jump=reraise))
+        look.handler = match[0], 0
+        attempt, clear = [look, drop], [("POP_TOP", 0)]
+    else:
+        match = _made([("DUP_TOP", 0), ("LOAD_GLOBAL", error_at)], position)
+        match.append(_Instruction("JUMP_IF_NOT_EXC_MATCH", 0, position, jump=reraise))
+        begin = _Instruction("SETUP_FINALLY", 0, position, jump=match[0])
+        attempt = [begin, look, drop, _Instruction("POP_BLOCK", 0, position)]
+        clear = [*[("POP_TOP", 0)] * 3, ("POP_EXCEPT", 0)]
+    return [*attempt, skip, *match, *_made(clear + define, position), resume, reraise, done]
 
 
 def _call(name_at: int, arguments: _Steps) -> _Steps:

@@ -1,55 +1,90 @@
-"""Noticing that work goes to another Python process, where no counter can follow it."""
+"""Noticing child processes, where no counter can follow the work."""
 
 from __future__ import annotations
 
-import os
-import re
+import functools
+import sys
 from collections.abc import Callable
+from threading import get_ident
 from types import FrameType
+from typing import TYPE_CHECKING, Any
 
-from pytest_lowerbudget._watching.lookout import Lookout
-from pytest_lowerbudget._watching.sites import OnCall
+from pytest_lowerbudget._catalogue import pipeline
+from pytest_lowerbudget._watching import frames
+from pytest_lowerbudget._watching.hooks import OnCall
+from pytest_lowerbudget._watching.names import code_name
+from pytest_lowerbudget._watching.own_work import BUSY, own_work
 
-_HAND_OVERS = {
-    "concurrent.futures.process:ProcessPoolExecutor.submit": "a process pool",
-    "multiprocessing.pool:Pool._check_running": "a process pool",
-    "multiprocessing.process:BaseProcess.start": "a child process",
-}
-_PYTHON = re.compile(r"""(^|[\s/\\'"])(python[\d.]*|pytest)(\.exe)?($|[\s'"])""")
+if TYPE_CHECKING:
+    from pytest_lowerbudget._watching.finder import Finder
 
-_open: list[Callable[[str], None]] = []
+_CHILD = "a child process"
+_POOLS = (
+    "concurrent.futures.process:ProcessPoolExecutor.submit",
+    "multiprocessing.pool:Pool._check_running",
+)
+_PROCESS = "multiprocessing.process:BaseProcess.start"
+_POPEN = "subprocess.Popen"
+_EVENTS = frozenset(
+    {_POPEN, "os.fork", "os.forkpty", "os.posix_spawn", "os.spawn", "os.startfile", "os.system"}
+)
+_HEARD_ALREADY = ("subprocess:", "multiprocessing.")
+
+_open: list[Callable[[FrameType, str], None]] = []
 
 
-def watch(lookout: Lookout, note: Callable[[str], None]) -> None:
-    """Call ``note`` with a few words for each hand-over, until the lookout closes."""
+def watch(
+    finder: Finder, started: Callable[[FrameType], None], unseen: Callable[[str], None]
+) -> None:
+    """Tell ``started`` who starts each process, and ``unseen`` in a few words where work goes.
+
+    Nothing shows what a child will run, so only those that upstream is known to start are trusted.
+    """
+    watcher = finder.watcher
+
+    def on_start(frame: FrameType, what: str = _CHILD) -> None:
+        if watcher.is_awake:
+            started(frame)
+            if not _is_trusted(frame):
+                unseen(what)
+
+    def on_hand_over(frame: FrameType) -> None:
+        if type(frames.arguments(frame)[0]).__name__ != "ThreadPool":
+            unseen("a process pool")
 
     def listen(path: str, on_call: OnCall) -> None:
-        lookout.function(path, lambda t: lookout.attach(t, on_call, exits=False), required=False)
+        finder.find(path, lambda t: watcher.attach(t, on_call, exits=False), required=False)
 
-    def handing_over(what: str) -> OnCall:
-        def on_call(frame: FrameType) -> None:
-            if type(frame.f_locals["self"]).__name__ != "ThreadPool":
-                note(what)
-
-        return on_call
-
-    def spawning(frame: FrameType) -> None:
-        command = frame.f_locals["args"]
-        program = command[0] if isinstance(command, (list, tuple)) and command else command
-        if _PYTHON.search(str(program)):
-            note("a Python subprocess")
-
-    for path, what in _HAND_OVERS.items():
-        listen(path, handing_over(what))
-    listen("subprocess:Popen._execute_child", spawning)
-    _open.append(note)
-    lookout.on_close(lambda: _open.remove(note))
+    for path in _POOLS:
+        listen(path, on_hand_over)
+    listen(_PROCESS, on_start)
+    _add_audit_hook()
+    _open.append(on_start)
+    watcher.on_close(lambda: _open.remove(on_start))
 
 
-def _forking() -> None:
-    for note in list(_open):
-        note("a child process")
+@functools.cache
+def _add_audit_hook() -> None:
+    """Only this hears C functions such as ``os.system``. It can't be taken out again."""
+    sys.addaudithook(on_audit_event)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_forking)
+def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _EVENTS and get_ident() not in BUSY:
+        _announce(event, arguments, sys._getframe(1))
+
+
+@own_work
+def _announce(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+    if event == _POPEN or not code_name(frame.f_code, frame.f_globals).startswith(_HEARD_ALREADY):
+        is_python = event == _POPEN and arguments[0] == sys.executable
+        for on_start in list(_open):
+            on_start(frame, "a Python subprocess" if is_python else _CHILD)
+
+
+def _is_trusted(frame: FrameType | None) -> bool:
+    while frame is not None:
+        if code_name(frame.f_code, frame.f_globals) in pipeline.TOOL_RUNNERS:
+            return True
+        frame = frame.f_back
+    return False

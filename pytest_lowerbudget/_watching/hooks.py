@@ -1,50 +1,84 @@
-"""Attaching a listener to a code object, by whichever means this Python has."""
+"""The code objects being watched, and the delivery of their calls to listeners."""
 
 from __future__ import annotations
 
-import os
-import sys
-import threading
-from types import CodeType
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from threading import get_ident
+from types import CodeType, FrameType, FunctionType
+from typing import Any
 
-from pytest_lowerbudget._watching import monitoring, rewriting
-from pytest_lowerbudget._watching.sites import SITES, Listener, Site
+from pytest_lowerbudget._watching.own_work import BUSY
 
-REWRITES = sys.version_info < (3, 12)
-
-ENTRY_POINTS = (*rewriting.ENTRY_POINTS, *monitoring.ENTRY_POINTS)
-"""The code through which every event arrives."""
-
-_update = rewriting.update if REWRITES else monitoring.update
-_lock = threading.RLock()
+OnExit = Callable[[Any], None]
+"""Gets the return value, or None when the call raised."""
+OnCall = Callable[[FrameType], OnExit | None]
 
 
-def attach(code: CodeType, listener: Listener) -> None:
-    """Call the listener whenever ``code`` starts to run, in any thread, until ``detach``."""
-    with _lock:
-        site = SITES.setdefault(id(code), Site(code))
-        site.listeners += (listener,)
-        try:
-            _update(site)
-        except BaseException:
-            detach(code, listener)
-            raise
+@dataclass(frozen=True, eq=False)
+class Listener:
+    """One party's interest in one code object."""
+
+    on_call: OnCall
+    on_error: Callable[[Exception], None]
+    """Takes what the listener raises, which must never reach the measured code."""
+    exits: bool
+    """Whether ``on_call`` may return an ``OnExit``."""
+    functions: tuple[FunctionType, ...]
+    """The functions that run the code, or make closures of it."""
 
 
-def detach(code: CodeType, listener: Listener) -> None:
-    """Undo one ``attach``. Listeners may leave in any order."""
-    with _lock:
-        site = SITES[id(code)]
-        site.listeners = tuple(other for other in site.listeners if other is not listener)
-        if not site.listeners:
-            del SITES[id(code)]
-        _update(site)
+@dataclass(eq=False)
+class Hook:
+    """A code object with at least one listener."""
+
+    code: CodeType
+    listeners: tuple[Listener, ...] = ()
+    running: dict[int, list[tuple[Listener, OnExit]]] = field(default_factory=dict)
+    """By the id of a frame: holding the frame itself would keep its arguments alive."""
+
+    @property
+    def exits(self) -> bool:
+        return any(listener.exits for listener in self.listeners)
 
 
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+HOOKS: dict[int, Hook] = {}
+"""By ``id(code)``, as code objects from different files can compare equal."""
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+def started(hook: Hook, frame: FrameType) -> None:
+    """Tell the listeners, in the order they came, that a call has begun."""
+    thread = get_ident()
+    if thread in BUSY:
+        return
+    try:
+        BUSY.add(thread)
+        for listener in hook.listeners:
+            try:
+                on_exit = listener.on_call(frame)
+            except Exception as error:
+                listener.on_error(error)
+                continue
+            # Before 3.13, a loop that ends in an `if` jumps back from no line, and pytest
+            # crashes on the traceback of a timeout that strikes there.
+            if on_exit is None:
+                continue
+            hook.running.setdefault(id(frame), []).append((listener, on_exit))
+    finally:
+        BUSY.discard(thread)
+
+
+def ended(hook: Hook, frame: FrameType, value: object) -> None:
+    """Tell those who asked, in reverse order, that the call has ended."""
+    if (waiting := hook.running.pop(id(frame), None)) is None:
+        return
+    thread = get_ident()
+    try:
+        BUSY.add(thread)
+        for listener, on_exit in reversed(waiting):
+            try:
+                on_exit(value)
+            except Exception as error:
+                listener.on_error(error)
+    finally:
+        BUSY.discard(thread)

@@ -1,13 +1,20 @@
-"""Events from ``sys.monitoring``, on Python 3.12 and later. No code object is changed."""
+"""The ``Core`` of Python 3.12 and later, on ``sys.monitoring``. No code object is changed."""
 
 from __future__ import annotations
 
 import sys
-from types import CodeType
+from collections.abc import Callable, Sequence
+from threading import get_ident
+from types import CodeType, FunctionType
 from typing import Any
 
 from pytest_lowerbudget._errors import MeasurementError
-from pytest_lowerbudget._watching.sites import SITES, Site, ended, started
+from pytest_lowerbudget._watching import call_log
+from pytest_lowerbudget._watching.call_log import CallLog, Sheet
+from pytest_lowerbudget._watching.clock import Clock
+from pytest_lowerbudget._watching.hooks import HOOKS, Hook, ended, started
+from pytest_lowerbudget._watching.names import inside
+from pytest_lowerbudget._watching.own_work import BUSY, DOOR
 
 monitoring: Any = getattr(sys, "monitoring", None)
 
@@ -15,9 +22,9 @@ monitoring: Any = getattr(sys, "monitoring", None)
 class Tool:
     """A ``sys.monitoring`` tool id with its callbacks, by event name."""
 
-    def __init__(self, **callbacks: Any) -> None:
+    def __init__(self, preferred: Sequence[int], **callbacks: Any) -> None:
         # 0 to 2 are meant for debuggers, coverage and profilers, which may start after us.
-        free = [number for number in (4, 3, 5) if monitoring.get_tool(number) is None]
+        free = [number for number in preferred if monitoring.get_tool(number) is None]
         if not free:
             holders = ", ".join(monitoring.get_tool(number) for number in (3, 4, 5))
             raise MeasurementError(
@@ -38,36 +45,135 @@ class Tool:
 
 
 def _on_start(code: CodeType, offset: int) -> None:
-    if (site := SITES.get(id(code))) is not None:
-        started(site, sys._getframe(1))
+    if (hook := HOOKS.get(id(code))) is not None:
+        started(hook, sys._getframe(1))
 
 
 def _on_return(code: CodeType, offset: int, value: object) -> None:
-    if (site := SITES.get(id(code))) is not None:
-        ended(site, sys._getframe(1), value)
+    if (hook := HOOKS.get(id(code))) is not None:
+        ended(hook, sys._getframe(1), value)
 
 
 def _on_unwind(code: CodeType, offset: int, error: BaseException) -> None:
-    if (site := SITES.get(id(code))) is not None:
-        ended(site, sys._getframe(1), None)
+    if (hook := HOOKS.get(id(code))) is not None:
+        ended(hook, sys._getframe(1), None)
 
-
-ENTRY_POINTS = (_on_start.__code__, _on_return.__code__, _on_unwind.__code__)
 
 _tool: Tool | None = None
 
 
-def update(site: Site) -> None:
-    """Make the events of a site match its listeners. Holds a tool id only while there are sites."""
+def update(hook: Hook) -> None:
+    """Make the events of a hook match its listeners. Holds a tool id only while there are hooks."""
     global _tool
     events = monitoring.events
     if _tool is None:
-        if not site.listeners:
+        if not hook.listeners:
             return
-        _tool = Tool(PY_START=_on_start, PY_RETURN=_on_return, PY_UNWIND=_on_unwind)
+        _tool = Tool((3, 4, 5), PY_START=_on_start, PY_RETURN=_on_return, PY_UNWIND=_on_unwind)
         monitoring.set_events(_tool.id, events.PY_UNWIND)  # Cannot be asked for by code object.
-    wanted = events.PY_START | (events.PY_RETURN if site.exits else 0)
-    monitoring.set_local_events(_tool.id, site.code, wanted if site.listeners else 0)
-    if not SITES:
+    wanted = events.PY_START | (events.PY_RETURN if hook.exits else 0)
+    monitoring.set_local_events(_tool.id, hook.code, wanted if hook.listeners else 0)
+    if not HOOKS:
         _tool.release()
         _tool = None
+
+
+def original(code: CodeType) -> CodeType:
+    return code
+
+
+def reach_nested(
+    outer: CodeType, wanted: Sequence[CodeType], among: Callable[[], list[FunctionType]]
+) -> tuple[FunctionType, ...] | None:
+    return ()
+
+
+def hide_from(hide: Callable[[Sequence[CodeType]], Callable[[], bool]]) -> None:
+    nested = [code for f in (drive, log_calls) for code in list(inside(f.__code__))[1:]]
+    hide([_on_start.__code__, _on_return.__code__, _on_unwind.__code__, *nested])
+
+
+def drive(clock: Clock) -> Callable[[], None]:
+    busy, door, by_thread, disable = BUSY, DOOR, clock.by_thread, monitoring.DISABLE
+
+    def on_call(code: CodeType, offset: int) -> object:
+        if code is door:
+            return disable
+        if not (clock.apart or busy):
+            clock.shared += 1
+        elif (thread := get_ident()) not in busy and thread != clock.collecting:
+            by_thread[thread] += 1
+        return None
+
+    def on_jump(code: CodeType, source: int, destination: int) -> object:
+        if destination > source:
+            return disable
+        if not (clock.apart or busy):
+            clock.shared += 1
+        elif (thread := get_ident()) not in busy and thread != clock.collecting:
+            by_thread[thread] += 1
+        return None
+
+    # The highest id is told first, so a call is counted before its listeners hear of it.
+    tool = Tool((5, 4, 3), PY_START=on_call, JUMP=on_jump)
+    monitoring.set_events(tool.id, monitoring.events.PY_START | monitoring.events.JUMP)
+    return tool.release
+
+
+def has_missed_steps() -> bool:
+    return False
+
+
+def log_calls(log: CallLog, function: Callable[[], object]) -> object:
+    calls, loops, limit = log.first.calls, log.first.loops, log.limit
+    frame_at, address, disable = sys._getframe, call_log.address, monitoring.DISABLE
+
+    def turn_to(other: Sheet) -> None:
+        nonlocal calls, loops
+        calls, loops = other.calls, other.loops
+
+    def on_call(code: CodeType, offset: int) -> None:
+        try:
+            key = address(frame_at(2).f_code), address(code)
+            count = calls[key] = calls[key] + 1
+        except KeyError:
+            calls[key] = 1
+            log.meet(frame_at(1), frame_at(2))
+        except ValueError:  # The first frame of a thread has no caller.
+            pass
+        else:
+            if count > limit:
+                log.stop(key[1])
+
+    def on_resume(code: CodeType, offset: int) -> object:
+        if code.co_name == "<genexpr>":
+            return disable
+        if (caller := frame_at(1).f_back) is not None:
+            key = address(caller.f_code), address(code)
+            if key not in calls:
+                log.meet(frame_at(1), caller)
+            calls[key] = calls.get(key, 0) + 1
+        return None
+
+    def on_jump(code: CodeType, source: int, destination: int) -> object:
+        if destination > source:
+            return disable
+        key = address(code)
+        try:
+            count = loops[key] = loops[key] + 1
+        except KeyError:
+            loops[key] = 1
+            log.meet(frame_at(1))
+        else:
+            if count > limit:
+                log.stop(key)
+        return None
+
+    log.turn_to = turn_to
+    tool = Tool((4, 5, 3), PY_START=on_call, PY_RESUME=on_resume, JUMP=on_jump)
+    events = monitoring.events
+    try:
+        monitoring.set_events(tool.id, events.PY_START | events.PY_RESUME | events.JUMP)
+        return function()
+    finally:
+        tool.release()

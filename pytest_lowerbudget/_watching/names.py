@@ -4,13 +4,23 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import linecache
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
 _UNNAMED = re.compile(r"(\.<locals>)?\.<(listcomp|dictcomp|setcomp|genexpr|lambda)>")
+SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def inside(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and all that is written in it."""
+    yield code
+    for const in code.co_consts:
+        if isinstance(const, CodeType):
+            yield from inside(const)
 
 
 def code_name(code: CodeType, namespace: Mapping[str, Any]) -> str:
@@ -40,6 +50,10 @@ def qualname(code: CodeType) -> str:
     if code.co_name.startswith("<"):
         return f"{around[-1]}.<locals>.{code.co_name}"
     return around[-1] if around[-1].rpartition(".")[2] == code.co_name else code.co_name
+
+
+def is_written_once(filename: str, name: str) -> bool:
+    return [defined for *_, defined in _definitions(filename)].count(name) == 1
 
 
 @functools.cache

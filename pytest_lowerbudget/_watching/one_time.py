@@ -2,46 +2,83 @@
 
 from __future__ import annotations
 
+import functools
+import gc
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from threading import get_ident
-from types import FrameType
-from typing import TypeVar
+from types import FrameType, FunctionType
+from typing import Any, NamedTuple, TypeVar
 
-from pytest_lowerbudget._catalogue import pipeline
+from pytest_lowerbudget._catalogue import graphs, pipeline
 from pytest_lowerbudget._errors import MeasurementError
-from pytest_lowerbudget._watching import targets
-from pytest_lowerbudget._watching.lookout import Lookout
-from pytest_lowerbudget._watching.sites import OnExit
-from pytest_lowerbudget._watching.watcher import IMPORTERS
+from pytest_lowerbudget._watching import frames, targets
+from pytest_lowerbudget._watching.finder import IMPORTERS, Finder
+from pytest_lowerbudget._watching.hooks import OnExit
+from pytest_lowerbudget._watching.layers import CACHE, layers_of
+from pytest_lowerbudget._watching.own_work import own_work
+from pytest_lowerbudget._watching.targets import Target
 
 _T = TypeVar("_T")
 
+_IMPORTING = (*IMPORTERS, "importlib._bootstrap:_find_and_load")
+
+
+class Region(NamedTuple):
+    """A stretch of set-up: an import or the like, or one run of a set-up function."""
+
+    function: str = ""
+    is_repeat: bool = False
+    """Whether it has been done before, or goes round its cache. Then it is charged."""
+
+
+_APART = Region()
+
+
+@dataclass
+class _History:
+    """What one set-up function has done in this process."""
+
+    caches: list[Any] = field(default_factory=list)
+    is_searched: bool = False
+    done: set[object] = field(default_factory=set)
+    """Its arguments so far."""
+    running: dict[int, Region] = field(default_factory=dict)
+    """By the id of a frame, so that every measurement that hears a call is told the same."""
+
+
 _declared: dict[object, None] = {}
+_histories: dict[tuple[FunctionType, ...], _History] = {}
 _open: list[Setup] = []
 
 
+@own_work
 def one_time_setup(function: _T) -> _T:
     """Declare that a function runs once per process, so that what it does is shown apart.
 
     Use it as a decorator, above or below ``functools.cache``, or call it with a function or a
-    ``"package.module:qualname"`` path. It returns its argument unchanged.
+    ``"package.module:qualname"`` path. It returns its argument unchanged. If the function does its
+    work again for the same arguments, it is charged like any other.
     """
     source: object = function
     if isinstance(function, str):
         source = targets.checked(function)
     elif any(target.suspends for target in targets.of_object(function)):
         raise MeasurementError(f"{function!r} is a generator or coroutine, so it has no inside")
-    _declared[source] = None
-    for setup in list(_open):
-        setup.watch(source)
+    if source not in _declared:
+        _declared[source] = None
+        for setup in list(_open):
+            setup.watch(source, needs_cache=False)
     return function
 
 
 @contextmanager
 def set_aside() -> Iterator[None]:
     """Have the measurements that are open take a block for set-up. Those opened in it don't."""
-    exits = [setup._entered(None) for setup in list(_open)]
+    exits = [setup.enter(_APART) for setup in list(_open) if setup.is_awake]
     try:
         yield
     finally:
@@ -52,32 +89,116 @@ def set_aside() -> Iterator[None]:
 class Setup:
     """Knows which threads are inside an import or a set-up function."""
 
-    def __init__(self, lookout: Lookout, on_change: Callable[[], None] = lambda: None) -> None:
-        self.threads: set[int] = set()
-        self._lookout = lookout
+    def __init__(self, finder: Finder, on_change: Callable[[], None]) -> None:
+        self.calls: Counter[Region] = Counter()
+        self._regions: dict[int, Region] = {}
+        self._finder = finder
         self._on_change = on_change
 
-    def start(self) -> None:
+    @property
+    def is_awake(self) -> bool:
+        return self._finder.watcher.is_awake
+
+    def open(self) -> None:
+        watcher = self._finder.watcher
         _open.append(self)
-        self._lookout.on_close(lambda: _open.remove(self))
-        for source in (*IMPORTERS, *pipeline.SETUP, *_declared):
-            self.watch(source)
+        watcher.on_close(lambda: _open.remove(self))
+        for path in _IMPORTING:
+            watcher.attach(targets.of_path(path)[0], lambda _: self.enter(_APART), exits=True)
+        for path in pipeline.SETUP:
+            self.watch(path, needs_cache=True)
+        for source in _declared:
+            self.watch(source, needs_cache=False)
 
-    def watch(self, source: object) -> None:
-        self._lookout.find(source, self._attach, required=False)
+    def reset(self) -> None:
+        """A cache that was emptied between measurements stands for a fresh process."""
+        self.calls, self._regions = Counter(), {}
+        if not any(setup.is_awake for setup in _open if setup is not self):
+            for history in _histories.values():
+                if history.caches and not any(c.cache_info().currsize for c in history.caches):
+                    history.done.clear()
 
-    def _attach(self, target: targets.Target) -> None:
-        self._lookout.attach(target, self._entered, exits=True)
+    def current(self) -> Region | None:
+        return self._regions.get(get_ident())
 
-    def _entered(self, frame: FrameType | None) -> OnExit | None:
-        thread = get_ident()
-        if thread in self.threads:
+    def is_excused(self) -> bool:
+        region = self._regions.get(get_ident())
+        return region is not None and not region.is_repeat
+
+    def watch(self, source: object, *, needs_cache: bool) -> None:
+        def found(target: Target) -> None:
+            history = _histories.setdefault(target.functions, _History())
+            value = source
+            if isinstance(source, str) and "<locals>" not in source:
+                value = targets.look_up(source)
+            history.caches += [
+                x for x in layers_of(value) if isinstance(x, CACHE) and x not in history.caches
+            ]
+            on_call = functools.partial(self._called, target, history, needs_cache)
+            self._finder.watcher.attach(target, on_call, exits=True, key=self)
+
+        self._finder.find(source, found, required=False)
+
+    def _called(
+        self, target: Target, history: _History, needs_cache: bool, frame: FrameType
+    ) -> OnExit:
+        call = id(frame)
+        if call not in history.running:
+            is_new = _is_new(target, history, needs_cache, frame)
+            history.running[call] = Region(target.name, is_repeat=not is_new)
+        leave = self.enter(history.running[call])
+
+        def left(result: object) -> None:
+            history.running.pop(call, None)
+            if leave is not None:
+                leave(result)
+
+        return left
+
+    def enter(self, region: Region) -> OnExit | None:
+        thread, regions = get_ident(), self._regions
+        outer = regions.get(thread)
+        if outer is _APART or (outer is not None and region.is_repeat and not outer.is_repeat):
             return None
-        self.threads.add(thread)
+        regions[thread] = region
+        self.calls[region] += 1
         self._on_change()
 
         def left(_: object) -> None:
-            self.threads.discard(thread)
+            if outer is None:
+                del regions[thread]
+            else:
+                regions[thread] = outer
             self._on_change()
 
         return left
+
+
+def _is_new(target: Target, history: _History, needs_cache: bool, frame: FrameType) -> bool:
+    """A call that goes round the cache is known for a repeat even when it is the first.
+
+    So the counts do not depend on which test makes it.
+    """
+
+    def came_through_a_cache() -> bool:
+        return any(c.cache_info().misses > c.cache_info().currsize for c in history.caches)
+
+    if not came_through_a_cache() and (needs_cache or not history.is_searched):
+        history.is_searched = True
+        holders = gc.get_referrers(*target.functions)
+        history.caches += [x for x in holders if type(x) is CACHE and x not in history.caches]
+    if (needs_cache or history.caches) and not came_through_a_cache():
+        return False
+    key = _key([frames.arguments(frame), list(frames.keywords(frame).items())])
+    is_new = key not in history.done
+    history.done.add(key)
+    return is_new
+
+
+def _key(value: object) -> object:
+    """Tell arguments apart by value, and not by identity: each lowering may make new objects."""
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_key, value))
+    return type(value), "" if graphs.size(value) is not None else re.sub(
+        "0x[0-9a-f]+", "", repr(value)
+    )

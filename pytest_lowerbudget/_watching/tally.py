@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from pytest_lowerbudget._catalogue import fast
 from pytest_lowerbudget._measurement import Charge, Counts
-from pytest_lowerbudget._watching.blame import Label
 from pytest_lowerbudget._watching.names import code_name
+from pytest_lowerbudget._watching.passes import Label
 
 
 class Caller(NamedTuple):
@@ -23,6 +23,8 @@ CallSite = tuple[Caller, int]
 """A caller and a line."""
 
 _NO_CALLER = Caller("<no caller>:thread", "?"), 0
+NO_SITE = Caller("", ""), 0
+"""For steps, which have no caller."""
 
 
 class Callers:
@@ -33,8 +35,7 @@ class Callers:
         self._wrappers = wrappers
         self._known: dict[int, tuple[Caller | None, CodeType]] = {}
 
-    def of(self, callee: FrameType) -> CallSite:
-        frame = callee.f_back
+    def at(self, frame: FrameType | None) -> CallSite:
         while frame is not None:
             code = frame.f_code
             if (known := self._known.get(key := id(code))) is None:
@@ -60,6 +61,10 @@ class Tally:
         key = counter, label, site, get_ident()
         self._sums[key] = self._sums.get(key, 0) + amount
 
+    def merge(self, other: Tally) -> None:
+        for key, amount in other._sums.copy().items():
+            self._sums[key] = self._sums.get(key, 0) + amount
+
     def totals(self) -> dict[str, int]:
         totals: dict[str, int] = {}
         for (counter, *_), amount in self._sums.copy().items():
@@ -73,7 +78,12 @@ class Tally:
     def freeze(self, names: Mapping[Label, str]) -> Counts:
         merged: dict[tuple[str, str, str, str], int] = {}
         for (counter, label, (caller, line), _), amount in self._sums.copy().items():
-            key = counter, names.get(label, label.name), caller.name, f"{caller.file}:{line}"
+            key = (
+                counter,
+                names.get(label, label.name),
+                caller.name,
+                caller.file and f"{caller.file}:{line}",
+            )
             merged[key] = merged.get(key, 0) + amount
         charges = tuple(Charge(*key, amount) for key, amount in sorted(merged.items()) if amount)
         return Counts(charges, self.nodes)

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import ast
-import functools
 import gc
 import inspect
 import re
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from itertools import repeat
+from operator import getitem, is_
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from pytest_lowerbudget import _source
 from pytest_lowerbudget._errors import MeasurementError, suggestion
-from pytest_lowerbudget._watching import hooks
-from pytest_lowerbudget._watching.names import function_name, qualname
-from pytest_lowerbudget._watching.rewriting import original
+from pytest_lowerbudget._watching import frames
+from pytest_lowerbudget._watching.core import CORE
+from pytest_lowerbudget._watching.layers import bodies_of, is_opaque, layers_of
+from pytest_lowerbudget._watching.names import SUSPENDS, function_name, inside, qualname
 
 _PATH = re.compile(r"[\w-]+(\.[\w-]+)*:\w+(\.(\w+|<locals>))*")
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,20 +34,28 @@ class Target:
     """The names of the decorators' functions around it, which are never its real caller."""
     closure: FunctionType | None = None
     """The one function that is meant, where others may share its code."""
+    is_passing: bool = False
+    """Whether it is let go when the measurement ends, even by a watcher that is used again."""
 
     @property
     def suspends(self) -> bool:
-        return bool(self.code.co_flags & _SUSPENDS)
+        return bool(self.code.co_flags & SUSPENDS)
 
     def owns(self, frame: FrameType) -> bool:
         """Whether a frame of this code belongs to the closure that is meant, by its cells."""
         if self.closure is None:
             return True
-        values = frame.f_locals
-        for name, cell in zip(self.code.co_freevars, self.closure.__closure__ or (), strict=True):
-            if name in values and (cell == type(cell)() or values[name] is not cell.cell_contents):
-                return False
-        return True
+        pairs = zip(self.code.co_freevars, self.closure.__closure__ or (), strict=True)
+        cells = {name: cell for name, cell in pairs if cell != CellType()}
+        # One call into C reads both sides, so no other thread can rebind a variable in between.
+        seen = map(getitem, map(getattr, repeat(frame), repeat("f_locals")), cells)
+        held = map(getattr, cells.values(), repeat("cell_contents"))
+        try:
+            return all(map(is_, held, seen))
+        except (KeyError, ValueError):
+            return False
+        finally:
+            frames.release(frame.f_locals)
 
 
 def check_path(path: str) -> None:
@@ -69,7 +77,7 @@ def checked(path: str) -> str:
 
 def of_function(function: FunctionType, wrappers: frozenset[str] = frozenset()) -> Target:
     """The target for exactly this function, undecorated or not."""
-    code = original(function.__code__)
+    code = CORE.original(function.__code__)
     closure = function if set(code.co_freevars) - {"__class__"} else None
     return Target(function_name(function), code, (function,), wrappers, closure)
 
@@ -77,7 +85,8 @@ def of_function(function: FunctionType, wrappers: frozenset[str] = frozenset()) 
 def of_object(value: object, name: str | None = None) -> list[Target]:
     """Return the code under a function, method, property or decorated function.
 
-    That is the innermost function, unless one of the layers is written at the path ``name``.
+    That is the innermost function, unless one of the layers is written at the path ``name``. A
+    property or a dispatcher has several.
     """
     layers = list(layers_of(value))
     functions = [layer for layer in layers if isinstance(layer, FunctionType)]
@@ -86,31 +95,7 @@ def of_object(value: object, name: str | None = None) -> list[Target]:
         what = "a class: name one of its methods" if isinstance(chosen, type) else "not Python code"
         raise MeasurementError(f"cannot watch {name or repr(value)}: it is {what}")
     wrappers = frozenset(map(function_name, functions[: functions.index(chosen)]))
-    for layer in functions:
-        if "dispatch" in vars(layer) and "registry" in vars(layer):  # functools.singledispatch
-            bodies = {list(layers_of(body))[-1]: None for body in vars(layer)["registry"].values()}
-            return [
-                of_function(body, wrappers) for body in bodies if isinstance(body, FunctionType)
-            ]
-    return [of_function(chosen, wrappers)]
-
-
-def layers_of(value: Any) -> Iterator[Any]:
-    """Yield ``value`` and each thing that it wraps, outermost first."""
-    for _ in range(100):
-        yield value
-        if isinstance(value, property):
-            value = value.fget
-        elif isinstance(value, (MethodType, staticmethod, classmethod)):
-            value = value.__func__
-        elif isinstance(
-            value, (functools.partial, functools.partialmethod, functools.cached_property)
-        ):
-            value = value.func
-        elif not isinstance(value, type) and "__wrapped__" in getattr(value, "__dict__", ()):
-            value = value.__wrapped__
-        else:
-            return
+    return [of_function(body, wrappers) for body in {chosen: None} | bodies_of(layers)]
 
 
 def look_up(path: str) -> Any:
@@ -139,7 +124,7 @@ def of_path(path: str) -> list[Target]:
         # A mock, or a decorator that hides what it wraps, may stand where the source has a def.
         module, _, dotted = path.partition(":")
         filename = getattr(sys.modules[module], "__file__", None)
-        if not isinstance(value, type) and _source.defines(filename, dotted.split(".")):
+        if not is_opaque([*layers_of(value)][-1]) and _source.defines(filename, dotted.split(".")):
             hidden = _in_closures(value, path) or [
                 f for f in _functions_of(module) if function_name(f) == path
             ]
@@ -170,60 +155,19 @@ def _functions_of(module: str) -> list[FunctionType]:
     return [f for f in referrers if type(f) is FunctionType and f.__globals__ is namespace]
 
 
-def _inside(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for const in code.co_consts:
-        if isinstance(const, CodeType):
-            yield from _inside(const)
-
-
 def _nested(path: str) -> list[Target]:
     """Return the code of a function that is written inside another, for all of its closures."""
     outer = of_path(path.partition(".<locals>.")[0])[0]
     module, _, outer_name = outer.name.partition(":")
     wanted = outer_name + path[path.index(".<locals>.") :]
-    codes = [code for code in _inside(outer.code) if qualname(code) == wanted]
+    codes = [code for code in inside(outer.code) if qualname(code) == wanted]
     if not codes:
-        hint = suggestion(wanted, map(qualname, _inside(outer.code)))
+        hint = suggestion(wanted, map(qualname, inside(outer.code)))
         raise MeasurementError(f"cannot watch {path}: there is no such nested function.{hint}")
-    functions: tuple[FunctionType, ...] = ()
-    if hooks.REWRITES:
-        makers = {id(c) for c in _inside(outer.code) if any(i in codes for i in _inside(c))}
-        functions = tuple(f for f in _functions_of(module) if id(original(f.__code__)) in makers)
-        if _is_running(makers - set(map(id, codes))):
-            raise MeasurementError(
-                f"cannot watch {path} by name before Python 3.12 while {outer_name} is running: "
-                "pass the function itself"
-            )
-    return [Target(f"{module}:{wanted}", code, functions) for code in codes]
-
-
-def _is_running(codes: set[int]) -> bool:
-    frame: FrameType | None
-    for frame in sys._current_frames().values():
-        while frame is not None:
-            if id(original(frame.f_code)) in codes:
-                return True
-            frame = frame.f_back
-    return False
-
-
-def arguments(frame: FrameType) -> list[Any]:
-    """Return the positional arguments of a frame that has just started, defaults included."""
-    code, values = frame.f_code, frame.f_locals
-    result = [values[name] for name in code.co_varnames[: code.co_argcount]]
-    if code.co_flags & inspect.CO_VARARGS:
-        result += values[code.co_varnames[code.co_argcount + code.co_kwonlyargcount]]
-    return result
-
-
-def keywords(frame: FrameType) -> dict[str, Any]:
-    """Return the rest of its arguments."""
-    code = frame.f_code
-    end = code.co_argcount + code.co_kwonlyargcount
-    result = {name: frame.f_locals[name] for name in code.co_varnames[code.co_argcount : end]}
-    if code.co_flags & inspect.CO_VARKEYWORDS:
-        result.update(
-            frame.f_locals[code.co_varnames[end + bool(code.co_flags & inspect.CO_VARARGS)]]
+    functions = CORE.reach_nested(outer.code, codes, lambda: _functions_of(module))
+    if functions is None:
+        raise MeasurementError(
+            f"cannot watch {path} by name before Python 3.12 while {outer_name} is running: "
+            "pass the function itself"
         )
-    return result
+    return [Target(f"{module}:{wanted}", code, functions) for code in codes]

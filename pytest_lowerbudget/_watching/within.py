@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable
 from threading import get_ident
 from types import FrameType, FunctionType
@@ -11,13 +12,15 @@ from typing import Any
 from pytest_lowerbudget import _source
 from pytest_lowerbudget._catalogue import graphs, pipeline
 from pytest_lowerbudget._errors import MeasurementError, suggestion
-from pytest_lowerbudget._watching import targets
-from pytest_lowerbudget._watching.blame import ByThread, label_of
-from pytest_lowerbudget._watching.lookout import Lookout
+from pytest_lowerbudget._watching import frames, targets
+from pytest_lowerbudget._watching.finder import Finder
+from pytest_lowerbudget._watching.hooks import OnExit
+from pytest_lowerbudget._watching.layers import innermost, layers_of
 from pytest_lowerbudget._watching.one_time import Setup
-from pytest_lowerbudget._watching.sites import OnExit
+from pytest_lowerbudget._watching.passes import label_of
 from pytest_lowerbudget._watching.tally import Tally
 from pytest_lowerbudget._watching.targets import Target
+from pytest_lowerbudget._watching.threads import ByThread
 
 _Identify = Callable[[FrameType], str | None]
 """Returns the path of the scope that a call enters, or None if it enters none."""
@@ -34,7 +37,7 @@ def scope_name(scope: object) -> str:
         return scope
     if isinstance(scope, type):
         return scope.__name__
-    if not isinstance([*targets.layers_of(scope)][-1], FunctionType):
+    if not isinstance(innermost(scope), FunctionType):
         raise MeasurementError(
             f"within= takes a class, a Python function, a name or a stage, not {scope!r}"
         )
@@ -44,28 +47,33 @@ def scope_name(scope: object) -> str:
 class Within:
     """Holds a tally for each run of a scope. Entering it again from inside is the same run."""
 
-    def __init__(self, scope: object, lookout: Lookout, setup: Setup) -> None:
+    def __init__(
+        self, scope: object, finder: Finder, setup: Setup, on_change: Callable[[], None]
+    ) -> None:
         self.name = scope_name(scope)
         self._scope = scope
-        self._lookout = lookout
+        self._finder = finder
         self._setup = setup
+        self._on_change = on_change
+        self._is_named_so = False
         self._open: ByThread[Tally] = ByThread()
         self._entered: set[str] = set()
         self._finished: dict[object, Tally] = {}
 
-    def start(self) -> None:
-        scope, lookout = self._scope, self._lookout
+    def open(self) -> None:
+        scope, finder = self._scope, self._finder
         if not isinstance(scope, str):
             self._watch(scope)
-        elif scope in pipeline.STAGES:
-            for source in pipeline.STAGES[scope]:
-                lookout.find(source, self._as(lambda _: self.name), required=False)
         elif ":" in scope:
-            lookout.when_loaded(scope, self._watch_path, required=True)
+            finder.when_loaded(scope, self._watch_path, required=True)
+            finder.follow_twins(scope, self._as(lambda _: scope, key="function"))
         else:
-            lookout.everywhere(scope, self._watch_if_possible)
-            for family in pipeline.PASSES:
-                lookout.find(family, self._as(self._pass_of_that_name), required=False)
+            if scope not in pipeline.MAIN_STAGES:
+                finder.everywhere(scope, self._watch_if_possible)
+                for family in pipeline.PASSES:
+                    finder.find(family, self._as(self._pass_of_that_name), required=False)
+            for source in () if self._is_named_so else pipeline.STAGES.get(scope, ()):
+                finder.find(source, self._as(lambda _: self.name), required=False)
 
     def current(self) -> Tally | None:
         return self._open.current()
@@ -88,8 +96,9 @@ class Within:
 
     def _watch_if_possible(self, path: str) -> None:
         value = targets.look_up(path)
-        inner = [*targets.layers_of(value)][-1]
+        inner = innermost(value)
         if isinstance(inner, FunctionType):
+            self._is_named_so = True
             self._watch_path(path)
         elif isinstance(value, type) and value.__flags__ & _HEAP_TYPE:
             self._watch(value)
@@ -99,11 +108,11 @@ class Within:
         if isinstance(value, type):
             self._watch(value)
         else:
-            self._watch_code(targets.of_path(path))
+            self._watch_code(path)
 
     def _watch(self, scope: object) -> None:
         if not isinstance(scope, type):
-            self._watch_code(targets.of_object(scope))
+            self._watch_code(scope)
             return
         roots = {family.root for family in pipeline.PASSES}
         is_pass = any(label_of(base).path in roots for base in scope.__mro__)
@@ -120,43 +129,47 @@ class Within:
             name = target.code.co_name
             is_shared = any(
                 (target.suspends or isinstance(member, staticmethod))
-                and any(layer is target.functions[0] for layer in targets.layers_of(member))
+                and any(layer is target.functions[0] for layer in layers_of(member))
                 for member in (vars(base).get(name) for base in scope.__mro__[1:])
             )
             if is_shared or (name.startswith("__") and name != "__call__"):
                 return
             if target.suspends:
-                self._lookout.attach(target, started_outside, exits=False)
+                self._finder.watcher.attach(target, started_outside, exits=False)
             else:
                 attach(target)
 
-        self._lookout.methods(scope, pipeline.PASS_ENTRIES if is_pass else None, found)
+        self._finder.methods(scope, pipeline.PASS_ENTRIES if is_pass else None, found)
 
-    def _watch_code(self, found: list[Target]) -> None:
-        for target in found:
-            self._as(lambda _: found[0].name, key="function")(target)
+    def _watch_code(self, source: object) -> None:
+        name = (targets.of_path(source) if isinstance(source, str) else targets.of_object(source))[
+            0
+        ].name
+        self._finder.report(source, self._as(lambda _: name, key="function"), required=True)
 
     def _pass_of_that_name(self, frame: FrameType) -> str | None:
-        bases = [base for value in targets.arguments(frame)[:1] for base in type(value).__mro__]
+        bases = [base for value in frames.arguments(frame)[:1] for base in type(value).__mro__]
         return next((label_of(base).path for base in bases if base.__name__ == self.name), None)
 
     def _as(self, identify: _Identify, key: object = None) -> Callable[[Target], None]:
         on_call = functools.partial(self._called, identify)
         identity = self, key or identify
-        return lambda target: self._lookout.attach(target, on_call, exits=True, key=identity)
+        return lambda target: self._finder.watcher.attach(target, on_call, exits=True, key=identity)
 
     def _called(self, identify: _Identify, frame: FrameType) -> OnExit | None:
         thread = get_ident()
-        if thread in self._setup.threads or thread in self._open.own:
+        if self._setup.is_excused() or thread in self._open.own:
             return None
         if (path := identify(frame)) is None:
             return None
         self._entered.add(path)
-        run = Tally(graphs.first_size(targets.arguments(frame)))
+        run = Tally(graphs.first_size(frames.arguments(frame)))
         leave = self._open.enter(run)
+        self._on_change()
 
         def left(_: object) -> None:
             leave()
+            self._on_change()
             self._finished.setdefault(run.fingerprint(), run)
 
         return left
@@ -167,7 +180,23 @@ _HEAP_TYPE = 1 << 9
 
 def _method_of(cls: type, frame: FrameType) -> str | None:
     """A base class's method runs for other classes too. A static method can't say for which."""
-    first: Any = next(iter(targets.arguments(frame)), None)
+    first: Any = next(iter(frames.arguments(frame)), None)
     owner = first if issubclass(type(first), type) else type(first)
     is_static = frame.f_code.co_varnames[:1] not in (("self",), ("cls",), ("args",))
-    return label_of(cls).path if is_static or type.__subclasscheck__(cls, owner) else None
+    is_own = is_static or any(_is_same_class(cls, base) for base in owner.__mro__)
+    return label_of(cls).path if is_own else None
+
+
+def _is_same_class(one: type, other: type) -> bool:
+    """It is the same class after a reload, or when its file is loaded under another name."""
+    if one is other or one.__qualname__ != other.__qualname__ or "<" in one.__qualname__:
+        return one is other
+    return one.__module__ == other.__module__ or bool(_files(one) & _files(other))
+
+
+def _files(cls: type) -> set[str]:
+    functions = (f for f in map(innermost, vars(cls).values()) if isinstance(f, FunctionType))
+    names = (
+        f.__code__.co_filename for f in functions if f.__qualname__.startswith(cls.__qualname__)
+    )
+    return set(map(os.path.realpath, filter(os.path.isfile, names)))

@@ -8,6 +8,7 @@ import importlib
 import inspect
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -21,7 +22,7 @@ from unittest import mock
 import pytest
 
 from pytest_lowerbudget import Counter, MeasurementError, count_calls, one_time_setup
-from pytest_lowerbudget._watching import sites
+from pytest_lowerbudget._watching import hooks
 
 HERE = __name__
 
@@ -194,8 +195,8 @@ def test_an_exception_passes_through_and_nothing_is_left():
 
 
 def test_a_timeout_in_the_listeners_has_a_line_to_report():
-    lines = {at: line for a, b, line in sites.started.__code__.co_lines() for at in range(a, b)}
-    jumps = [i for i in dis.get_instructions(sites.started) if i.opname.startswith("JUMP")]
+    lines = {at: line for a, b, line in hooks.started.__code__.co_lines() for at in range(a, b)}
+    jumps = [i for i in dis.get_instructions(hooks.started) if i.opname.startswith("JUMP")]
     assert jumps
     assert all(lines[jump.offset] for jump in jumps)
 
@@ -405,8 +406,31 @@ def test_work_in_another_python_process_is_flagged(start):
         start()
 
 
-def test_other_programs_are_not_flagged():
-    with warnings.catch_warnings(), count_calls(helper) as calls:
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda: os.system("true"),
+        lambda: subprocess.run(["env", "true"], check=True),
+        lambda: subprocess.run("true", shell=True, check=True),
+        lambda: subprocess.run([shutil.which("true")], check=True, close_fds=False),
+        lambda: subprocess.run(["true"], check=True, preexec_fn=int),
+        lambda: os.popen("true").close(),
+        lambda: os.waitpid(os.posix_spawnp("true", ["true"], os.environ), 0),
+        lambda: os.spawnlp(os.P_WAIT, "true", "true"),
+        _in_a_process,
+    ],
+)
+def test_any_child_is_flagged_and_counted_once(start):
+    block = count_calls(helper, "child_process")
+    with pytest.warns(RuntimeWarning, match="cannot count the work") as caught, block as calls:
+        start()
+    assert calls["child_process"] == 1
+    assert [caller.partition(":")[0] for caller in calls.by_caller("child_process")] == [HERE]
+    assert {w.filename for w in caught if w.category is RuntimeWarning} == {__file__}
+
+
+def test_a_count_of_children_alone_misses_nothing_in_them():
+    with warnings.catch_warnings(), count_calls("child_process") as calls:
         warnings.simplefilter("error")
         subprocess.run(["true"], check=True)
-    assert calls[helper] == 0
+    assert calls["child_process"] == 1

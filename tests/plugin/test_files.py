@@ -3,14 +3,16 @@
 import json
 import os
 import shutil
-import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from pytest_lowerbudget._cli import main
-from pytest_lowerbudget._gate import baseline, files, reports, update
+from pytest_lowerbudget._files import baseline_file, json_file, report_file
+from pytest_lowerbudget._gate import update
+from pytest_lowerbudget._gate.baseline import Baseline
 
 DATA = Path(__file__).with_name("data")
 SAMPLE = (DATA / "baseline-1.json").read_text()
@@ -38,8 +40,13 @@ def edited(source, target, change):
 
 
 def test_version_1_opens_whole():
-    assert baseline.text(baseline.load(DATA / "baseline-1.json")) == SAMPLE
-    assert reports.load(DATA / "report-1.json") == json.loads((DATA / "report-1.json").read_text())
+    assert baseline_file.text(baseline_file.load(DATA / "baseline-1.json")) == SAMPLE
+    old = json.loads((DATA / "report-1.json").read_text())
+    new = json.loads(report_file.text(report_file.load(DATA / "report-1.json")))
+    tests = {
+        key: {name: test[name] for name in old["tests"][key]} for key, test in new["tests"].items()
+    }
+    assert {name: new[name] for name in old} | {"format": 1, "tests": tests} == old
 
 
 @pytest.mark.parametrize(
@@ -55,7 +62,7 @@ def test_version_1_opens_whole():
 )
 def test_a_file_saved_another_way_reads_the_same(tmp_path, content):
     (tmp_path / "other.json").write_bytes(content)
-    assert baseline.text(baseline.load(tmp_path / "other.json")) == SAMPLE
+    assert baseline_file.text(baseline_file.load(tmp_path / "other.json")) == SAMPLE
 
 
 @pytest.mark.parametrize(
@@ -93,14 +100,18 @@ def test_a_bad_file_is_named_with_the_place_and_left_alone(command, old, new, me
 
 
 def test_a_file_over_the_size_limit_is_refused(command):
-    os.truncate("old.json", files.SIZE_LIMIT + 1)
+    os.truncate("old.json", json_file.SIZE_LIMIT + 1)
     assert "over the size limit" in command("diff", "old.json", "new.json")[1]
 
 
 def test_diff_takes_either_kind_on_either_side(command):
     code, output = command("diff", "old.json", "new.json")
     assert code == 1
-    assert [KEY, "retrace", "2", "3", "+1", "in", "Added"] in map(str.split, output.splitlines())
+    assert output.splitlines()[1:4] == [
+        "  Added got dearer: 1 test",
+        f"    worst: {KEY}",
+        "      retrace rose from 0 to 1",
+    ]
     code, output = command("diff", "new.json", "old.json")
     assert (code, "1 improved" in output) == (0, True)
     assert command("diff", "new.json", "new.json")[0] == command("diff", *["old.json"] * 2)[0] == 0
@@ -112,8 +123,8 @@ def test_diff_takes_either_kind_on_either_side(command):
         (lambda report: report.update(fastpasses=True), "never mixed"),
         (lambda report: report.update(tests={}), "no measured test in common"),
         (lambda report: report["counters"].remove("retrace"), "did not count retrace"),
-        (lambda report: report["tests"][KEY].update(gate="odd"), '"gate" must be "same" or'),
-        (lambda report: report.update(format=2), "upgrade pytest-lowerbudget"),
+        (lambda report: report["tests"][KEY].update(gate="odd"), '"gate" must be "regressed" or'),
+        (lambda report: report.update(format=3), "upgrade pytest-lowerbudget"),
     ],
 )
 def test_diff_refuses_what_it_cannot_compare(command, change, message):
@@ -186,20 +197,13 @@ def test_a_write_that_fails_leaves_the_old_file(command, monkeypatch):
     assert sorted(os.listdir()) == ["new.json", "old.json"]
 
 
-@pytest.mark.parametrize("has_fcntl", [True, False])
-def test_many_updates_at_once_lose_nothing(tmp_path, monkeypatch, has_fcntl):
-    if not has_fcntl:
-        pytest.importorskip("filelock")
-        monkeypatch.setitem(sys.modules, "fcntl", None)
-    path, report = tmp_path / "lowerbudget.json", reports.load(DATA / "report-1.json")
-    run = reports.as_baseline(report)
-    threads = [
-        threading.Thread(target=update.record, args=(path, run, {f"t::{n}": report["tests"][KEY]}))
-        for n in range(16)
-    ]
+def test_many_updates_at_once_lose_nothing(tmp_path):
+    path, run = tmp_path / "lowerbudget.json", Baseline.of(report_file.load(DATA / "report-1.json"))
+    runs = [replace(run, pinned={}, tests={f"t::{n}": run.tests[KEY]}) for n in range(16)]
+    threads = [threading.Thread(target=update.record, args=(path, own)) for own in runs]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert len(baseline.load(path).tests) == 16
+    assert len(baseline_file.load(path).tests) == 16
     assert os.listdir(tmp_path) == [path.name]

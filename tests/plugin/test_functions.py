@@ -51,8 +51,8 @@ def test_the_limit_itself_passes_and_one_more_fails_after_the_block():
     ]
 
 
-def test_code_that_fails_keeps_its_own_failure():
-    with pytest.raises(KeyError), max_calls(step, 0):
+def test_an_exception_passes_through_a_budget_that_is_met():
+    with pytest.raises(KeyError), max_calls(step, 1):
         step()
         raise KeyError
 

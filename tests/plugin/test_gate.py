@@ -66,11 +66,12 @@ def test_an_added_pass_fails_exactly_the_tests_that_run_it(gated, monkeypatch, f
     before = content(gated)
     run = gated.run("--lowerbudget", *flags)
     assert (run.code, run.named("failed")) == (1, WITH_EXTRA)
-    assert run.messages["test_a"].splitlines()[:3] == [
-        "BudgetExceeded: retrace rose from 1 to 2, against lowerbudget.json",
-        "  +1  in Added",
-        "  +1  from torch.fx.passes.infra.pass_manager:PassManager.__call__",
-    ]
+    assert run.messages["test_a"] == (
+        "BudgetExceeded: retrace rose from 0 to 1 in Added, against lowerbudget.json. "
+        "To accept this, run: pytest test_it.py::test_a --lowerbudget-update"
+    )
+    assert run.output.count("Added is a new pass that retraces: 3 tests") == 1
+    assert "called from torch.fx.passes.infra.pass_manager:PassManager.__call__" in run.output
     assert content(gated) == before
     command = shlex.split(run.messages["test_c[1]"].rpartition("run: ")[2])
     assert gated.run(*command[1:]).code == 0

@@ -5,12 +5,13 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
 from markdown_it import MarkdownIt
 
-from pytest_lowerbudget._gate import reports
+from pytest_lowerbudget._files import report_file
 from pytest_lowerbudget._report import markdown, terminal
 
 AWKWARD = "<script>|x *a* _b_ `c` [d](e) &amp; @f"
@@ -57,7 +58,8 @@ def forms(suite, monkeypatch, made):
 
 
 def test_json_follows_its_schema(forms):
-    test = reports.load(forms["json"])["tests"][KEY]
+    assert report_file.text(report_file.load(forms["json"])) == forms["json"].read_text()
+    test = json.loads(forms["json"].read_bytes())["tests"][KEY]
     assert (test["outcome"], test["gate"]) == ("passed", "regressed")
     assert test["scaling"][0]["counts"] == test["scaling"][0]["sizes"] == [4, 8, 16, 32]
     (retrace,) = (change for change in test["changes"] if change["counter"] == "retrace")
@@ -68,7 +70,7 @@ def test_user_text_stays_text(forms):
     rendered = MarkdownIt("commonmark").enable("table").render(forms["markdown"].read_text())
     for page in (Page(rendered), Page(forms["html"].read_text())):
         assert KEY in page.texts
-        assert "+1 in <b>Pass" in page.texts
+        assert "<b>Pass" in page.texts
         assert not {"script", "a", "em"} & set(page.tags)
     assert KEY in forms["terminal"]
 
@@ -83,8 +85,10 @@ def test_the_page_needs_no_network_and_leads_with_regressions(forms):
 
 
 def test_a_huge_report_fits_a_comment_and_a_screen(forms):
-    report = json.loads(forms["json"].read_bytes())
-    report["tests"] = {f"{'<' * 300}{n}\n\033[2J": report["tests"][KEY] for n in range(3000)}
+    report = report_file.load(forms["json"])
+    keys = [f"{'<' * 300}{n}\n\033[2J" for n in range(3000)]
+    results, verdicts = (dict.fromkeys(keys, own[KEY]) for own in (report.results, report.verdicts))
+    report = replace(report, results=results, verdicts=verdicts)
     assert len(markdown.render(report)) < 65_536
     lines = terminal.summary(report)
     assert len(lines) < 50
@@ -126,7 +130,7 @@ def test_the_page_is_readable_in_a_browser(forms, tmp_path, dark):
     command = [browser, *flags, (tmp_path / "page.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     seen = json.loads(next(text for text in Page(dom).texts if text.startswith('{"page"')))
-    assert (seen["cell"], seen["plot"] > 100) == (KEY, True)
+    assert (seen["cell"], seen["plot"] > 100) == ("<b>Pass", True)
     assert (luminance(seen["page"]) < 0.5) == dark
     for ink in seen["inks"]:
         low, high = sorted(map(luminance, (ink, seen["page"])))

@@ -8,7 +8,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,9 @@ from pytest_lowerbudget._errors import FileError
 from pytest_lowerbudget._garbage import without_collection
 
 SIZE_LIMIT = 4 * 2**30
+_LOCK_SECONDS = 600
 
-Place = Sequence[str | int]
+Trail = Sequence[str | int]
 
 _CONFLICT = re.compile(r"^(<{7}|={7}|>{7}|\|{7})", re.MULTILINE)
 _TOKEN = re.compile(r'("(?:[^"\\]|\\.)*")(\s*:)?|[][{},]')
@@ -30,12 +31,12 @@ class Document:
     text: str
     data: Any
 
-    def error(self, place: Place, problem: str) -> FileError:
+    def error(self, trail: Trail, problem: str) -> FileError:
         """Return an error that names the file, the line and the keys that lead to a value."""
-        wanted = tuple(place)
+        wanted = tuple(trail)
         at = [offset for keys, offset in _keys(self.text) if keys == wanted[: len(keys)]]
-        trail = " > ".join(json.dumps(key) for key in place) or "the top level"
-        return FileError(f"{self.path}:{_line(self.text, max(at, default=0))}: {trail} {problem}")
+        shown = " > ".join(json.dumps(key) for key in trail) or "the top level"
+        return FileError(f"{self.path}:{_line(self.text, max(at, default=0))}: {shown} {problem}")
 
 
 class _Duplicate(Exception):
@@ -49,15 +50,21 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def read(path: Path) -> Document:
+def read(path: Path, on_conflict: str = "") -> Document:
     """Parse a JSON file in UTF-8, 16 or 32, with or without a byte order mark."""
-    text = _text(path)
+    return parse(path, text_of(path), on_conflict)
+
+
+def parse(path: Path, text: str, on_conflict: str = "") -> Document:
     try:
         with without_collection():
             return Document(path, text, json.loads(text, object_pairs_hook=_unique))
     except json.JSONDecodeError as error:
         if marker := _CONFLICT.search(text):
-            line, problem = _line(text, marker.start()), "has an unresolved merge conflict"
+            line, problem = (
+                _line(text, marker.start()),
+                f"has an unresolved merge conflict{on_conflict}",
+            )
         elif not text.strip():
             line, problem = 1, "is empty"
         elif error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated"):
@@ -77,7 +84,7 @@ def read(path: Path) -> Document:
         raise FileError(f"{path}:1: the file is not usable JSON ({error})") from None
 
 
-def _text(path: Path) -> str:
+def text_of(path: Path) -> str:
     try:
         if path.stat().st_size > SIZE_LIMIT:
             raise FileError(f"{path}: the file is over the size limit of 4 GiB")
@@ -135,23 +142,16 @@ def replace(path: Path, text: str) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keep other updates of a file out. Locking its folder leaves no file behind."""
-    folder = Path(os.path.realpath(path)).parent
-    with ExitStack() as stack:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                import fcntl
+    """Keep other updates of a file out. This kind of lock leaves no file behind."""
+    import filelock
 
-                descriptor = os.open(folder, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            except (ImportError, OSError):  # Windows, and network drives.
-                import filelock
-
-                stack.enter_context(
-                    filelock.SoftFileLock(folder / f".{path.name}.lock", timeout=60)
-                )
-        except OSError as error:
-            raise FileError(f"{path}: cannot lock the file: {error}") from None
+    target = Path(os.path.realpath(path))
+    lock = filelock.SoftFileLock(target.with_name(f".{target.name}.lock"), timeout=_LOCK_SECONDS)
+    try:
+        lock.acquire()
+    except OSError as error:
+        raise FileError(f"{path}: cannot lock the file: {error}") from None
+    try:
         yield
+    finally:
+        lock.release()

@@ -14,7 +14,7 @@ FILE_NAME = "lowerbudget.json"
 DOCTEST = "[doctest] "
 
 
-class Manifest(TypedDict):
+class Collected(TypedDict):
     """What one process collected. Paths start from the folder that pytest was run in."""
 
     tests: dict[str, list[str]]
@@ -27,6 +27,7 @@ class Manifest(TypedDict):
     folders: list[str]
     """The folders that were searched."""
     versions: dict[str, str]
+    python: str
 
 
 @functools.lru_cache(maxsize=4096)
@@ -41,12 +42,12 @@ def relative(path: Path, start: Path) -> str:
         return Path(real).as_posix()
 
 
-def origin(manifest: Manifest, here: Path) -> Path:
+def origin(collected: Collected, here: Path) -> Path:
     """Return the folder here that matches the one a worker ran in.
 
     xdist copies a tree to a remote worker, and runs it from the folder above.
     """
-    files = manifest["tests"]
+    files = collected["tests"]
     return next((f for f in (here, *here.parents) if all((f / x).exists() for x in files)), here)
 
 
@@ -56,7 +57,7 @@ def nearest(files: Iterable[Path], here: Path) -> Path | None:
     for folder in {file.parent.resolve() for file in files}:
         candidates = (above / FILE_NAME for above in (folder, *folder.parents))
         found.add(next(filter(os.path.lexists, candidates), None))
-    baselines = sorted(path for path in found if path is not None)
+    baselines = [*{path.resolve(): path for path in sorted(filter(None, found))}.values()]
     if len(baselines) > 1:
         names = " and ".join(relative(path, here) for path in baselines)
         raise FileError(
@@ -64,6 +65,20 @@ def nearest(files: Iterable[Path], here: Path) -> Path | None:
             "or name one with --lowerbudget-baseline=PATH"
         )
     return baselines[0] if baselines else None
+
+
+def root_of(baseline: Path, keys: Iterable[str]) -> Path:
+    """Return the folder that a baseline's test paths start from: that of the file, not of a link.
+
+    So packages that link to one file have entries of their own. A file whose paths are found only
+    from the link's folder goes on being read that way.
+    """
+    real, linked = baseline.resolve().parent, baseline.parent
+    if not baseline.is_symlink():
+        return linked
+    files = {key.partition("::")[0] for key in keys}
+    is_from_link = any((linked / f).exists() and not (real / f).exists() for f in files)
+    return linked if is_from_link else real
 
 
 def new_home(files: Iterable[Path], preferred: Iterable[Path]) -> Path:
@@ -75,17 +90,17 @@ def new_home(files: Iterable[Path], preferred: Iterable[Path]) -> Path:
     return next(c for c in candidates if all(f.is_relative_to(c) for f in folders)) / FILE_NAME
 
 
-def gone(keys: Iterable[str], manifest: Manifest, here: Path, root: Path) -> list[str]:
+def gone(keys: Iterable[str], collected: Collected, here: Path, root: Path) -> list[str]:
     """List the entries whose tests are proven to exist no longer."""
 
     def rekeyed(file: str) -> str:
         return relative(here / file, root)
 
-    names = {rekeyed(file): set(tests) for file, tests in manifest["tests"].items()}
-    unknown = {rekeyed(file): tests for file, tests in manifest["without_cases"].items()}
-    whole = {False: set(map(rekeyed, manifest["whole"]))}
-    whole[True] = set(map(rekeyed, manifest["whole_doctests"]))
-    searched = [(here / folder).resolve() for folder in manifest["folders"]]
+    names = {rekeyed(file): set(tests) for file, tests in collected["tests"].items()}
+    unknown = {rekeyed(file): tests for file, tests in collected["without_cases"].items()}
+    whole = {False: set(map(rekeyed, collected["whole"]))}
+    whole[True] = set(map(rekeyed, collected["whole_doctests"]))
+    searched = [(here / folder).resolve() for folder in collected["folders"]]
 
     @functools.cache
     def is_deleted(file: str) -> bool:

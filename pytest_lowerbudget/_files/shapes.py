@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from pytest_lowerbudget._errors import suggestion
-from pytest_lowerbudget._gate.files import Document
+from pytest_lowerbudget._files.json_file import Document
 
 _Check = Callable[[Any], None]
 _NAMES = {
@@ -25,9 +25,9 @@ _ONLY_INTS = {int}
 
 
 class _Mismatch(Exception):
-    def __init__(self, problem: str, *place: str | int) -> None:
+    def __init__(self, problem: str, *trail: str | int) -> None:
         self.problem = problem
-        self.place = list(place)
+        self.trail = list(trail)
 
 
 def check(document: Document, shape: Any, newest_format: int) -> None:
@@ -40,7 +40,7 @@ def check(document: Document, shape: Any, newest_format: int) -> None:
     try:
         _checker(shape)(document.data)
     except _Mismatch as mismatch:
-        raise document.error(mismatch.place, mismatch.problem) from None
+        raise document.error(mismatch.trail, mismatch.problem) from None
 
 
 def _wrong(expected: str, value: object) -> _Mismatch:
@@ -106,5 +106,5 @@ def _inside(key: str | int, check_item: _Check, item: object) -> None:
     try:
         check_item(item)
     except _Mismatch as mismatch:
-        mismatch.place.insert(0, key)
+        mismatch.trail.insert(0, key)
         raise

@@ -1,0 +1,57 @@
+"""``lowerbudget merge-driver`` and ``lowerbudget resolve``."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from pytest_lowerbudget._files import baseline_file, conflicts, json_file
+from pytest_lowerbudget._gate import joining
+from pytest_lowerbudget._gate.joining import Joined
+from pytest_lowerbudget._gate.locating import FILE_NAME
+from pytest_lowerbudget._report import causes, content
+from pytest_lowerbudget._verdict.explain import plural
+
+
+def add(commands: Any) -> None:
+    text = "join two branches' changes to a baseline; git calls it with %%O %%A %%B"
+    driver = commands.add_parser("merge-driver", help=text, description=text.replace("%%", "%"))
+    for name in ("base", "ours", "theirs"):
+        driver.add_argument(name, type=Path, metavar=name.upper())
+    driver.set_defaults(run=_drive)
+    text = "mend a baseline that git has merged line by line, with or without conflict markers"
+    resolve = commands.add_parser("resolve", help=text, description=text)
+    resolve.add_argument("baseline", type=Path, nargs="?", default=Path(FILE_NAME))
+    resolve.set_defaults(run=_resolve)
+
+
+def _drive(options: argparse.Namespace) -> int:
+    has_base = json_file.text_of(
+        options.base
+    ).strip()  # It is empty if both branches added the file.
+    base = baseline_file.load(options.base) if has_base else None
+    joined = joining.join(base, *map(baseline_file.load, (options.ours, options.theirs)))
+    _write(options.ours, joined)
+    return 0
+
+
+def _resolve(options: argparse.Namespace) -> int:
+    path = options.baseline
+    with json_file.locked(path):
+        base, ours, theirs = conflicts.sides(path)
+        sides = baseline_file.parse(ours), baseline_file.parse(theirs)
+        joined = joining.join(baseline_file.parse(base) if base else None, *sides)
+        _write(path, joined._replace(baseline=joining.with_true_totals(joined.baseline)))
+    print(f"{path} is resolved. pytest --lowerbudget-update makes its counts exact.")
+    return 0
+
+
+def _write(path: Path, joined: Joined) -> None:
+    json_file.replace(path, baseline_file.text(joined.baseline))
+    if joined.dropped:
+        print(
+            f"lowerbudget: one branch added {plural(len(joined.dropped), 'test')} that the other's "
+            f"changes may make dearer: {content.printable(causes.listed(joined.dropped))}. "
+            "They count as new until pytest --lowerbudget-update records them."
+        )

@@ -1,0 +1,37 @@
+"""The survey findings that a test has, and that it lacked on the base branch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pytest_lowerbudget._results import FindingResult, SurveyResult
+
+_WOBBLE = 0.1
+
+
+def is_cut_short(surveys: Sequence[SurveyResult]) -> bool:
+    return any(finding.stopped for survey in surveys for finding in survey.findings)
+
+
+def added(old: Sequence[SurveyResult], new: Sequence[SurveyResult]) -> list[FindingResult]:
+    """A function that grew too fast before is no news, nor is one that only has a new name."""
+    found: dict[str, FindingResult] = {}
+    for before, after in zip(old, new, strict=True):
+        known = {name for f in before.findings for name in (f.target, *f.helpers)}
+        targets = {finding.target for finding in after.findings}
+        gone = [finding for finding in before.findings if finding.target not in targets]
+        for finding in after.findings:
+            if finding.target in known and not finding.stopped:
+                continue
+            if any(f.target == finding.target and f.stopped for f in before.findings):
+                continue
+            if (earlier := next((f for f in gone if _is_alike(f, finding)), None)) is not None:
+                gone.remove(earlier)
+            elif finding.stopped or not is_cut_short([before]):  # That saw only a part.
+                found.setdefault(finding.target, finding)
+    return list(found.values())
+
+
+def _is_alike(one: FindingResult, other: FindingResult) -> bool:
+    pairs = zip(one.counts, other.counts, strict=False)
+    return one.growth == other.growth and all(abs(a - b) <= _WOBBLE * a for a, b in pairs)

@@ -1,0 +1,116 @@
+"""Joining what two branches did to one baseline.
+
+Totals are summed afresh from the passes and stages. Where the two changes can't be told apart the
+result errs high, as a count below its entry passes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from pytest_lowerbudget._errors import FileError
+from pytest_lowerbudget._gate import environments
+from pytest_lowerbudget._gate.baseline import Baseline
+from pytest_lowerbudget._results import ZERO, Count, Counts
+
+_T = TypeVar("_T")
+
+
+class Joined(NamedTuple):
+    baseline: Baseline
+    dropped: list[str]
+    """Tests that one branch added, and that the other has made dearer by an unknown amount."""
+
+
+def join(base: Baseline | None, ours: Baseline, theirs: Baseline) -> Joined:
+    """Without the ``base`` that both began from, each place gets the higher of its two counts."""
+    modes = ours.environment.fastpasses, theirs.environment.fastpasses
+    environments.check_mode("one side", *modes, "the other")
+    old = base or Baseline(ours.environment)
+    tests, dropped = {}, []
+    has_risen = [_has_risen(old, side) for side in (ours, theirs)]
+    for key in ours.tests.keys() | theirs.tests.keys():
+        before, one, other = (side.tests.get(key) for side in (old, ours, theirs))
+        if one is not None and other is not None:
+            tests[key] = _entry(before, one, other)
+        elif before is None and has_risen[one is not None] and _counts_something(one or other):
+            dropped.append(key)
+        elif before is None:
+            tests[key] = one or other or {}
+    if (
+        old.tolerance not in (ours.tolerance, theirs.tolerance)
+        and ours.tolerance != theirs.tolerance
+    ):
+        raise FileError('the two sides have each changed "tolerance": make them agree first')
+    counters = {*ours.counters, *theirs.counters}
+    counters -= set(old.counters) - (set(ours.counters) & set(theirs.counters))
+    modes_now = {key: _changed(*(b.mode_of(key) for b in (old, ours, theirs))) for key in tests}
+    joined = Baseline(
+        _changed(old.environment, ours.environment, theirs.environment),
+        tuple(sorted(counters)),
+        _changed(old.tolerance, ours.tolerance, theirs.tolerance),
+        {key: mode for key, mode in modes_now.items() if mode != modes[0]},
+        tests,
+    )
+    return Joined(joined, sorted(dropped))
+
+
+def with_true_totals(baseline: Baseline) -> Baseline:
+    """Git takes two equal edits of a total for one, and keeps both branches' lines below it."""
+    tests = {
+        key: {name: _summed(count) for name, count in counts.items()}
+        for key, counts in baseline.tests.items()
+    }
+    return replace(baseline, tests=tests)
+
+
+def _summed(count: Count) -> Count:
+    return count._replace(total=sum(count.by_place.values())) if count.by_place else count
+
+
+def _changed(base: _T, ours: _T, theirs: _T) -> _T:
+    return theirs if ours == base else ours
+
+
+def _counts_something(counts: Counts | None) -> bool:
+    return any(count.total for count in (counts or {}).values())
+
+
+def _has_risen(base: Baseline, side: Baseline) -> bool:
+    return any(
+        counts.get(counter, ZERO).total > base.tests[key].get(counter, ZERO).total
+        for key, counts in side.tests.items()
+        if key in base.tests
+        for counter in base.counters
+    )
+
+
+def _entry(base: Counts | None, ours: Counts, theirs: Counts) -> Counts:
+    if base in (ours, theirs) or ours == theirs:
+        return _changed(base, ours, theirs) or {}
+    entry = {}
+    for counter in ours.keys() | theirs.keys():
+        old, one, other = (side.get(counter, ZERO) for side in (base or {}, ours, theirs))
+        count = Count(
+            _number(old.total, one.total, other.total),
+            _numbers(old.by_place, one.by_place, other.by_place),
+            _numbers(old.by_caller, one.by_caller, other.by_caller),
+        )
+        entry[counter] = _summed(count)
+    return entry
+
+
+def _numbers(*sides: Mapping[str, int]) -> dict[str, int]:
+    names = {name for side in sides for name in side}
+    return {name: n for name in names if (n := _number(*(side.get(name, 0) for side in sides)))}
+
+
+def _number(base: int, ours: int, theirs: int) -> int:
+    """Two rises add up. Two falls may be one fix, and what both sides begin may be one pass."""
+    if not base:
+        return max(ours, theirs)
+    if max(ours, theirs) < base:
+        return min(ours, theirs)
+    return max(ours + theirs - base, 0)

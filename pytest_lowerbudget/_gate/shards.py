@@ -1,0 +1,70 @@
+"""Joining the reports of shards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_lowerbudget._errors import FileError
+from pytest_lowerbudget._gate import environments
+from pytest_lowerbudget._gate.verdicts import Report
+from pytest_lowerbudget._results import TestResult, without_steps
+
+
+def merge(shards: Iterable[tuple[Path, Report]]) -> Report:
+    """A test that ran in several must agree with itself, in all but its steps."""
+    (first_path, first), *rest = shards
+    results, verdicts = dict(first.results), dict(first.verdicts)
+    # A shard that had no test knows neither the folder nor the counters.
+    model_path, model = next(
+        ((p, r) for p, r in [(first_path, first), *rest] if r.results), (first_path, first)
+    )
+    for path, shard in rest:
+        _check_belongs(path, shard, model_path, model)
+        for key, result in shard.results.items():
+            other = results.get(key)
+            if other and other.counts is not None and result.counts is not None:  # noqa: SIM102
+                if without_steps(other.counts) != without_steps(result.counts):
+                    raise FileError(f"{path} has other counts for {key!r} than an earlier report")
+            if other is None or _weight(result) > _weight(other):
+                results[key], verdicts[key] = result, shard.verdicts[key]
+    reports = [first, *(shard for _, shard in rest)]
+    return replace(
+        model,
+        results=dict(sorted(results.items())),
+        verdicts=verdicts,
+        has_places=all(report.has_places for report in reports),
+        counters=tuple(sorted({name for report in reports for name in report.counters})),
+        stale=tuple(sorted({key for report in reports for key in report.stale} - results.keys())),
+        notes=tuple({note: None for report in reports for note in report.notes}),
+    )
+
+
+def _check_belongs(path: Path, shard: Report, model_path: Path, model: Report) -> None:
+    ours, theirs = model.environment, shard.environment
+    environments.check_mode(model_path, ours.fastpasses, theirs.fastpasses, path)
+    if not shard.results:
+        return
+    if shard.root != model.root:
+        raise FileError(
+            f"the tests in {model_path} are named from {model.root!r} and those in {path} "
+            f"from {shard.root!r}: run every shard from one folder, with one baseline"
+        )
+    if ours.versions != theirs.versions:
+        raise FileError(
+            f"{model_path} and {path} were made on different versions: "
+            f"{ours.versions} and {theirs.versions}"
+        )
+    if model.has_steps != shard.has_steps:
+        raise FileError(f"only one of {model_path} and {path} has steps: give each the same flags")
+    if model.has_steps and ours.python != theirs.python:
+        raise FileError(
+            f"{model_path} has steps from {ours.python} and {path} from {theirs.python}, "
+            "and steps are never mixed across Python versions"
+        )
+
+
+def _weight(result: TestResult) -> tuple[bool, bool]:
+    """A failure in any shard stands, and counts stand over a skip."""
+    return result.outcome == "failed", result.counts is not None

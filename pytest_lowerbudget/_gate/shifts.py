@@ -1,0 +1,83 @@
+"""The differences between two sets of counts, as both gates need them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from pytest_lowerbudget._gate.verdicts import Change, Shift
+from pytest_lowerbudget._measurement import CHILD_PROCESS, STEPS
+from pytest_lowerbudget._results import ZERO, Count, Counts
+
+DEAR = ("retrace", "run_decompositions", CHILD_PROCESS, "tensor_copy")
+"""One count of these is dear, in ways that steps may not show."""
+
+_FIRST = {name: rank for rank, name in enumerate((*DEAR, STEPS))}
+
+
+def calls_of(counter: str) -> str:
+    return counter.removesuffix(".work")
+
+
+def rank(counter: str) -> tuple[bool, int, str]:
+    """Order counters by how much they tell a reader."""
+    return calls_of(counter) != counter, _FIRST.get(calls_of(counter), len(_FIRST)), counter
+
+
+def between(old: Mapping[str, int], new: Mapping[str, int]) -> list[Shift]:
+    """List the numbers that differ, largest rise first."""
+    names = {name for name, _ in old.items() ^ new.items()}
+    shifts = (Shift(name, old.get(name, 0), new.get(name, 0)) for name in names)
+    return sorted((shift for shift in shifts if shift.by), key=lambda s: (-s.by, s.name))
+
+
+def change(counter: str, old: Count, new: Count, *, fails: bool) -> Change:
+    def same_way(shifts: Sequence[Shift]) -> tuple[Shift, ...]:
+        if new.total > old.total:
+            return tuple(shift for shift in shifts if shift.by > 0)
+        return tuple(shift for shift in reversed(shifts) if shift.by < 0)
+
+    places = same_way(between(old.by_place, new.by_place))
+    callers = same_way(between(old.by_caller, new.by_caller))
+    return Change(Shift(counter, old.total, new.total), fails, places, callers)
+
+
+def in_place(counts: Counts, place: str, counters: Iterable[str]) -> dict[str, int]:
+    return {c: n for c in counters if (n := counts.get(c, ZERO).by_place.get(place, 0))}
+
+
+def renamed(counts: Counts, names: Mapping[str, str]) -> Counts:
+    """Return the counts as they would read had their passes had their new names."""
+    if not names:
+        return counts
+
+    def caller(path: str) -> str:
+        module, colon, qualname = path.partition(":")
+        return module + colon + ".".join(names.get(part, part) for part in qualname.split("."))
+
+    return {
+        counter: Count(
+            count.total,
+            {names.get(place, place): n for place, n in count.by_place.items()},
+            {caller(path): n for path, n in count.by_caller.items()},
+        )
+        for counter, count in counts.items()
+    }
+
+
+def caller_behind(rises: Collection[Shift], old: Counts, new: Counts) -> str:
+    """Return the function that made most of the added calls. One that only moved is passed over."""
+    for rise in sorted(rises, key=lambda rise: rank(rise.name)):
+        shifts = between(*(side.get(rise.name, ZERO).by_caller for side in (old, new)))
+        moved = {(s.name.partition(":")[2], -s.by) for s in shifts}
+        grown = [s for s in shifts if s.by > 0 and (s.name.partition(":")[2], s.by) not in moved]
+        if grown:
+            return min(grown, key=lambda shift: abs(shift.by - rise.by)).name
+    return ""
+
+
+def summed(rises: Iterable[Shift]) -> tuple[Shift, ...]:
+    sums: dict[str, Shift] = {}
+    for name, old, new in rises:
+        earlier = sums.get(name, Shift(name, 0, 0))
+        sums[name] = Shift(name, earlier.old + old, earlier.new + new)
+    return tuple(sums[name] for name in sorted(sums, key=rank))

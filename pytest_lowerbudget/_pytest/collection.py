@@ -1,0 +1,77 @@
+"""Noting which tests a process collected, so that the gate can tell which are gone."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator
+from importlib import metadata
+from typing import Any
+
+import pytest
+
+from pytest_lowerbudget._catalogue import pipeline
+from pytest_lowerbudget._gate.locating import DOCTEST, Collected, relative
+
+_NAME = pytest.StashKey[tuple[str, str]]()
+
+
+class Collection:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._here = config.invocation_params.dir
+        self._tests: dict[str, list[str]] = {}
+        self._without_cases: dict[str, list[str]] = {}
+        self._files: set[tuple[str, bool]] = set()
+        self._incomplete: set[str] = set()
+
+    def file_and_name(self, item: pytest.Item) -> tuple[str, str]:
+        """First asked for at collection, before xdist adds a group to the node id."""
+        if _NAME not in item.stash:
+            prefix = DOCTEST if type(item).__name__ == "DoctestItem" else ""
+            name = prefix + (item.nodeid.partition("::")[2] or item.name)
+            item.stash[_NAME] = relative(item.path, self._here), name
+        return item.stash[_NAME]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        report = yield
+        if not report.passed:
+            self._incomplete.add(relative(collector.path, self._here))
+        elif isinstance(collector, pytest.File):
+            is_doctest = type(collector).__name__.startswith("Doctest")
+            self._files.add((relative(collector.path, self._here), is_doctest))
+        return report
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        file, name = self.file_and_name(item)
+        self._tests.setdefault(file, []).append(name)
+        if any(
+            "empty parameter set" in str(mark.kwargs.get("reason")) for mark in item.own_markers
+        ):
+            self._without_cases.setdefault(file, []).append(name.partition("[")[0])
+
+    def collected(self) -> Collected:
+        arguments = self._config.args
+        filtered = self._config.getoption("lf", False) or any("::" in a for a in arguments)
+        whole = [] if filtered else [f for f in self._files if f[0] not in self._incomplete]
+        folders = [] if filtered else [a for a in arguments if os.path.isdir(self._here / a)]
+        return Collected(
+            tests=self._tests,
+            without_cases=self._without_cases,
+            whole=[file for file, is_doctest in whole if not is_doctest],
+            whole_doctests=[file for file, is_doctest in whole if is_doctest],
+            folders=[relative(self._here / folder, self._here) for folder in folders],
+            versions=_versions(),
+            python=f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}",
+        )
+
+
+def _versions() -> dict[str, str]:
+    versions = {}
+    for package in pipeline.PACKAGES:
+        try:
+            versions[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue
+    return versions

@@ -1,0 +1,82 @@
+"""The count of every named counter in one test, which ``--lowerbudget`` takes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pytest_lowerbudget._catalogue import fast, pipeline
+from pytest_lowerbudget._catalogue.registry import Registry
+from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._measurement import STEPS, Measurement
+from pytest_lowerbudget._watching import resolving
+from pytest_lowerbudget._watching.recorder import Recorder
+
+
+class SharedRecorder:
+    """Watches a registry's counters for all of its tests.
+
+    It is placed before any fixture has run, so no stub or fake file system can hide a counter.
+    """
+
+    def __init__(self, registry: Registry, *, steps: bool) -> None:
+        wanted = registry.counters if steps else registry.exact
+        self.unwatchable: dict[str, str] = {}
+        for name, counter in wanted.items():
+            try:
+                resolving.check(counter)
+            except MeasurementError as error:
+                self.unwatchable[name] = str(error)
+        self.counters = tuple(name for name in wanted if name not in self.unwatchable)
+        self.recorder = Recorder([wanted[name] for name in self.counters], reused=True)
+        self.error = ""
+        try:
+            if steps and not wanted[STEPS].is_steps:
+                raise MeasurementError(f"a counter of your own is named {STEPS!r}: rename it")
+            self.recorder.open()
+        except MeasurementError as error:
+            self.error = str(error)
+
+
+class FullCount:
+    """Never fails a test by itself: what it could not measure is for the gate to judge."""
+
+    def __init__(self, shared: SharedRecorder) -> None:
+        self.counters, self.unwatchable = shared.counters, shared.unwatchable
+        self.measurement: Measurement | None = None
+        self.error = shared.error or "its body did not run in this process"
+        self.fastpasses = self.debug_logging = False
+        self._recorder = None if shared.error else shared.recorder
+        self._is_sound = False
+
+    @contextmanager
+    def taking(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        self.fastpasses = fast.is_on()
+        self.debug_logging = any(
+            logging.getLogger(name).isEnabledFor(logging.DEBUG) for name in pipeline.LOGGERS
+        )
+        if self._recorder is None:
+            yield
+            return
+        with self._noting_errors():
+            self._recorder.start()
+            self._is_sound = True
+        try:
+            yield
+        finally:
+            self._recorder.stop()
+            if self._is_sound:
+                with self._noting_errors():
+                    self.measurement = self._recorder.result()
+
+    def give_up(self, why: str) -> None:
+        self._is_sound, self.error = False, why
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except MeasurementError as error:
+            self.error = str(error)

@@ -1,0 +1,143 @@
+"""From a test that has run, and pytest's report on it, to its result."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._measurement import Charge, Measurement
+from pytest_lowerbudget._pytest import markers
+from pytest_lowerbudget._pytest.options import Settings
+from pytest_lowerbudget._pytest.phases import ATTEMPT, CONTEXT
+from pytest_lowerbudget._results import (
+    EXEMPT,
+    ZERO,
+    ZERO_IF_ABSENT,
+    BudgetResult,
+    Conditions,
+    Count,
+    Counts,
+    Outcome,
+    SurveyResult,
+    TestResult,
+)
+
+_Rename = Callable[[str], str]
+
+
+def result_of(
+    item: pytest.Item, report: pytest.TestReport, settings: Settings
+) -> tuple[TestResult, Conditions]:
+    attempt, context = item.stash.get(ATTEMPT, None), item.stash.get(CONTEXT, None)
+    outcome = "failed" if attempt and attempt.subtest_failed else _outcome(report)
+    stable = functools.partial(_stable, item)
+    result = TestResult(outcome, settings.fast, reason=outcome)
+    if context is not None:
+        result = replace(
+            result,
+            budgets=tuple(context.budgets.values()),
+            scaling=tuple(context.scaling),
+            surveys=tuple(_survey(survey, stable) for survey in context.surveys),
+        )
+    if attempt is None:
+        return replace(result, budgets=result.budgets + _never_started(item)), Conditions()
+    if (count := attempt.count) is None:
+        why = markers.exemption(item)
+        return replace(result, reason=f"{EXEMPT}: {why}" if why else EXEMPT), Conditions()
+
+    wanted = settings.fast if attempt.pinned is None else attempt.pinned
+    result = replace(result, fastpasses=wanted or count.fastpasses)
+    conditions = Conditions(count.counters, count.unwatchable, count.debug_logging)
+    if (found := count.measurement) is None:
+        why = f"not measured: {count.error}" if outcome == "passed" else outcome
+        return replace(result, reason=why), conditions
+    result = _with(result, found, stable)
+    if outcome == "passed" or (outcome == "xfailed" and settings.xfailed):
+        zeros = {name: ZERO for name in count.counters if name not in ZERO_IF_ABSENT}
+        counts = {**zeros, **_counts(found.charges, stable)}
+        source = (
+            _digest(getattr(item, "function", None))
+            if any(c.total for c in counts.values())
+            else ""
+        )
+        result = replace(result, counts=counts, reason="", source=source)
+    excused = {stable(f): _counts(charges, stable) for f, charges in found.excused.items()}
+    return result, replace(conditions, excused=excused, repeated=tuple(map(stable, found.repeated)))
+
+
+def _outcome(report: pytest.TestReport) -> Outcome:
+    if report.skipped:
+        return "xfailed" if hasattr(report, "wasxfail") else "skipped"
+    return "passed" if report.passed else "failed"
+
+
+def _stable(item: pytest.Item, path: str) -> str:
+    """Test modules go by their file's name, as their import name depends on the rootdir."""
+    module, colon, name = path.partition(":")
+    if colon and module == getattr(getattr(item, "module", None), "__name__", None):
+        return f"{item.path.stem}:{name}"
+    return f"conftest:{name}" if colon and module.endswith("conftest") else path
+
+
+def _with(result: TestResult, found: Measurement, stable: _Rename) -> TestResult:
+    places = {
+        stable(name): place._replace(run_by={stable(by): n for by, n in place.run_by.items()})
+        for name, place in found.places.items()
+    }
+    setup = {name: n for name, n in found.setup.items() if n}
+    return replace(result, setup=setup, unseen=found.unseen, places=places, models=found.models)
+
+
+def _counts(charges: Iterable[Charge], stable: _Rename) -> Counts:
+    by_place: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    by_caller: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    stable = functools.cache(stable)
+    for counter, blame, caller, _, amount in charges:
+        by_place[counter][stable(blame)] += amount
+        if caller and not counter.endswith(".work"):
+            by_caller[counter][stable(caller)] += amount
+    return {c: Count(own.total(), dict(own), dict(by_caller[c])) for c, own in by_place.items()}
+
+
+def _survey(survey: SurveyResult, stable: _Rename) -> SurveyResult:
+    findings = (
+        replace(
+            f,
+            target=stable(f.target),
+            in_pass=stable(f.in_pass),
+            helpers=tuple(map(stable, f.helpers)),
+        )
+        for f in survey.findings
+    )
+    return replace(survey, findings=tuple(findings))
+
+
+@functools.lru_cache(maxsize=16)
+def _digest(function: Any) -> str:
+    try:
+        return hashlib.sha256(inspect.getsource(function).encode()).hexdigest()[:16]
+    except (OSError, TypeError):
+        return ""
+
+
+def _never_started(item: pytest.Item) -> tuple[BudgetResult, ...]:
+    try:
+        budgets = [budget for budget in markers.budgets(item) if not budget.is_exemption]
+    except MeasurementError:
+        return ()
+    return tuple(
+        BudgetResult(
+            counter=str(getattr(budget.counter, "__qualname__", budget.counter)),
+            within=str(getattr(budget.within, "__name__", budget.within or "")),
+            limit=budget.limit,
+        )
+        for budget in budgets
+    )

@@ -1,0 +1,64 @@
+"""Putting results on test reports, where they reach the controller from any worker."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_lowerbudget._gate.locating import Collected
+from pytest_lowerbudget._pytest import outcomes, transport
+from pytest_lowerbudget._pytest.collection import Collection
+from pytest_lowerbudget._pytest.options import Settings
+from pytest_lowerbudget._pytest.phases import ATTEMPT
+from pytest_lowerbudget._pytest.transport import KEY, Message
+
+if TYPE_CHECKING:
+    from pytest_lowerbudget._pytest.controller import Controller
+
+_Wrapper = Generator[None, Any, Any]
+
+
+class Sender:
+    """Runs wherever tests are collected and run. A worker has no controller in its process."""
+
+    def __init__(
+        self, settings: Settings, collection: Collection, controller: Controller | None
+    ) -> None:
+        self._settings = settings
+        self._collection = collection
+        self._controller = controller
+        self._unsent: Collected | None = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self) -> None:
+        if self._controller is None:
+            self._unsent = self._collection.collected()
+        else:
+            self._controller.begin(self._collection.collected())
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> _Wrapper:
+        report = yield
+        attempt = item.stash.get(ATTEMPT, None)
+        if attempt is None or not attempt.is_calling:
+            message = Message()
+            if report.when == "call" or (report.when == "setup" and not report.passed):
+                message = transport.pack(*outcomes.result_of(item, report, self._settings))
+            if report.when == "teardown" and attempt is not None:
+                attempt.count = None
+            message["file"], message["name"] = self._collection.file_and_name(item)
+            setattr(report, KEY, message)
+        return report
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> _Wrapper:
+        if self._unsent is not None:
+            vars(report).setdefault(KEY, Message())["collected"] = self._unsent
+            self._unsent = None
+        return (yield)
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._unsent is not None:  # This worker was given no test.
+            vars(session.config)["workeroutput"][KEY] = self._unsent

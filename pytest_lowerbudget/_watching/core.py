@@ -1,0 +1,76 @@
+"""The one interface over the two ways of watching. Nothing else asks which is in use."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from types import CodeType, FunctionType
+from typing import Protocol
+
+from pytest_lowerbudget._watching import monitoring, probes
+from pytest_lowerbudget._watching.call_log import CallLog
+from pytest_lowerbudget._watching.clock import Clock
+from pytest_lowerbudget._watching.hooks import HOOKS, Hook, Listener
+
+
+class Core(Protocol):
+    def update(self, hook: Hook) -> None:
+        """Make the events of a code object match its listeners."""
+
+    def original(self, code: CodeType) -> CodeType:
+        """Return the code as it was written, given what a function or a frame now holds."""
+
+    def reach_nested(
+        self, outer: CodeType, wanted: Sequence[CodeType], among: Callable[[], list[FunctionType]]
+    ) -> tuple[FunctionType, ...] | None:
+        """Return the functions that a listener needs for code inside ``outer``, if any will do."""
+
+    def hide_from(self, hide: Callable[[Sequence[CodeType]], Callable[[], bool]]) -> None:
+        """Give a bytecode tracer the code through which events arrive, for it to leave alone."""
+
+    def drive(self, clock: Clock) -> Callable[[], None]:
+        """Advance the clock at every step from now on, and return what stops that."""
+
+    def has_missed_steps(self) -> bool:
+        """Whether something has come between this thread and the clock."""
+
+    def log_calls(self, log: CallLog, function: Callable[[], object]) -> object:
+        """Run a function, and write each of its calls and loop turns in the log."""
+
+
+CORE: Core = probes if sys.version_info < (3, 12) else monitoring
+
+_lock = threading.RLock()
+
+
+def attach(code: CodeType, listener: Listener) -> None:
+    """Call the listener whenever ``code`` starts to run, in any thread, until ``detach``."""
+    with _lock:
+        hook = HOOKS.setdefault(id(code), Hook(code))
+        hook.listeners += (listener,)
+        try:
+            CORE.update(hook)
+        except BaseException:
+            detach(code, listener)
+            raise
+
+
+def detach(code: CodeType, listener: Listener) -> None:
+    """Undo one ``attach``. Listeners may leave in any order."""
+    with _lock:
+        hook = HOOKS[id(code)]
+        hook.listeners = tuple(other for other in hook.listeners if other is not listener)
+        if not hook.listeners:
+            del HOOKS[id(code)]
+        CORE.update(hook)
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)

@@ -1,0 +1,51 @@
+"""Deciding, once a measurement is over, which of its set-up is charged."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pytest_lowerbudget._measurement import STEPS, Charge
+from pytest_lowerbudget._watching.one_time import Region
+from pytest_lowerbudget._watching.passes import Label
+from pytest_lowerbudget._watching.tally import Tally
+
+_LOOK_UP = 100
+"""The most steps that a function may take to find that it has done its work already."""
+
+
+class Settled(NamedTuple):
+    """The fields of a ``Measurement``."""
+
+    charges: tuple[Charge, ...]
+    setup: dict[str, int]
+    excused: dict[str, tuple[Charge, ...]]
+    repeated: frozenset[str]
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.tallies: defaultdict[Region | None, Tally] = defaultdict(Tally)
+
+    def settle(self, names: Mapping[Label, str], calls: Mapping[Region, int]) -> Settled:
+        """A function that does its work again is charged for its first time too."""
+        tallies = self.tallies.copy()
+        repeated = frozenset(
+            region.function
+            for region, tally in tallies.items()
+            if region and region.is_repeat and _did_work(tally, calls[region])
+        )
+        charged, setup, excused = Tally(), Counter[str](), {}
+        for region, tally in tallies.items():
+            if region is None or region.is_repeat or region.function in repeated:
+                charged.merge(tally)
+            else:
+                setup.update(tally.totals())
+                if region.function:
+                    excused[region.function] = tally.freeze(names).charges
+        return Settled(charged.freeze(names).charges, dict(setup), excused, repeated)
+
+
+def _did_work(tally: Tally, calls: int) -> bool:
+    return any(n > _LOOK_UP * calls * (name == STEPS) for name, n in tally.totals().items())

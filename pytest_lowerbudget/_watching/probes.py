@@ -1,0 +1,107 @@
+"""The ``Core`` of Python 3.10 and 3.11: probed copies of code, swapped into their functions."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType, FunctionType
+
+from pytest_lowerbudget._watching import bytecode, tracing
+from pytest_lowerbudget._watching.hooks import HOOKS, Hook, ended, started
+from pytest_lowerbudget._watching.names import inside
+
+# All by id(code). A copy is made once, so that torch.compile's guards meet the same one each time.
+_copies: dict[int, dict[object, CodeType]] = {}
+_originals: dict[int, weakref.ref[CodeType]] = {}
+_swapped: dict[int, tuple[FunctionType, ...]] = {}
+
+
+def is_being_traced() -> bool:
+    """Replaced by a function that a bytecode tracer folds to True, so that it skips the probes."""
+    return False
+
+
+def enter(key: int) -> None:
+    if not is_being_traced() and (hook := HOOKS.get(key)) is not None:
+        started(hook, sys._getframe(1))
+
+
+def leave(value: object, key: int) -> None:
+    if not is_being_traced() and (hook := HOOKS.get(key)) is not None:
+        ended(hook, sys._getframe(1), value)
+
+
+def hide_from(hide: Callable[[Sequence[CodeType]], Callable[[], bool]]) -> None:
+    global is_being_traced
+    is_being_traced = hide((enter.__code__, leave.__code__, *tracing.ENTRY_POINTS))
+
+
+drive, has_missed_steps, log_calls = tracing.drive, tracing.has_missed_steps, tracing.log_calls
+
+
+def original(code: CodeType) -> CodeType:
+    """Return the code object that ``code`` is a probed copy of, or ``code`` itself."""
+    reference = _originals.get(id(code))
+    return (reference and reference()) or code
+
+
+def reach_nested(
+    outer: CodeType, wanted: Sequence[CodeType], among: Callable[[], list[FunctionType]]
+) -> tuple[FunctionType, ...] | None:
+    """A function that is running goes on making closures of the code that it started with."""
+    makers = {id(code) for code in inside(outer) if any(c in wanted for c in inside(code))}
+    around = makers - set(map(id, wanted))
+    frame: FrameType | None
+    for frame in sys._current_frames().values():
+        while frame is not None:
+            if id(original(frame.f_code)) in around:
+                return None
+            frame = frame.f_back
+    return tuple(f for f in among() if id(original(f.__code__)) in makers)
+
+
+def update(hook: Hook) -> None:
+    """Give the functions of a hook, past and present, the code that their listeners need."""
+    before = _swapped.pop(id(hook.code), ())
+    now = tuple({f: None for listener in hook.listeners for f in listener.functions})
+    if now:
+        _swapped[id(hook.code)] = now
+    for function in {*before, *now}:
+        # Never taken out again: a generator or closure made meanwhile still runs the probed copy.
+        builtins = function.__builtins__  # type: ignore[attr-defined, unused-ignore]
+        builtins.update({bytecode.ENTER: enter, bytecode.LEAVE: leave})
+        for name in (bytecode.ENTER, bytecode.LEAVE):
+            function.__globals__.pop(name, None)  # What a copy from another process left.
+        function.__code__ = _current(original(function.__code__))
+
+
+def _current(code: CodeType) -> CodeType:
+    """Return ``code`` with probes in it and in its nested functions, where they are watched."""
+    nested = {
+        index: copy
+        for index, const in enumerate(code.co_consts)
+        if isinstance(const, CodeType) and (copy := _current(const)) is not const
+    }
+    hook = HOOKS.get(id(code))
+    if hook is None and not nested:
+        return code
+    if id(code) not in _copies:
+        _copies[id(code)] = {}
+        weakref.finalize(code, _forget, id(code)).atexit = False
+    copies = _copies[id(code)]
+    variant = hook and hook.exits, *map(id, nested.values())
+    if variant not in copies:
+        copy = code.replace(
+            co_consts=tuple(nested.get(*pair) for pair in enumerate(code.co_consts))
+        )
+        if hook is not None:
+            copy = bytecode.with_probes(copy, id(code), exits=hook.exits)
+        copies[variant] = copy
+        _originals[id(copy)] = weakref.ref(code)
+    return copies[variant]
+
+
+def _forget(key: int) -> None:
+    for copy in _copies.pop(key).values():
+        del _originals[id(copy)]

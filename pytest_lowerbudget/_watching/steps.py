@@ -1,0 +1,111 @@
+"""Sharing out the clock's steps among the passes, scopes and set-up of one measurement."""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable
+from contextlib import ExitStack
+from threading import get_ident
+from types import FrameType
+
+from pytest_lowerbudget._catalogue import pipeline
+from pytest_lowerbudget._errors import MeasurementError
+from pytest_lowerbudget._watching.clock import CLOCK
+from pytest_lowerbudget._watching.core import CORE
+from pytest_lowerbudget._watching.finder import Finder
+from pytest_lowerbudget._watching.hooks import OnExit
+from pytest_lowerbudget._watching.own_work import own_work
+
+Account = Callable[[int], None]
+"""Takes a number of steps."""
+
+_running: set[StepMeter] = set()
+_stop_clock = ExitStack()
+
+
+class StepMeter:
+    """Reads the clock whenever the account changes, and books the difference to the one before."""
+
+    def __init__(self, finder: Finder) -> None:
+        self._finder = finder
+        self._account: Account = lambda steps: None
+        self._apart: dict[int, Account] = {}
+        """By thread, the account of the set-up that it is in."""
+        self._opaque: dict[int, int] = {}
+        """By thread, while it is in a call that is one step: the steps it had yet to book."""
+        self._shared = 0
+        self._by_thread: dict[int, int] = {}
+
+    def open(self) -> None:
+        attach = functools.partial(self._finder.watcher.attach, on_call=self._one_step, exits=True)
+        for source in pipeline.ONE_STEP:
+            self._finder.find(source, attach, required=False)
+
+    def start(self, account: Account) -> None:
+        if not _running:
+            _stop_clock.callback(CORE.drive(CLOCK))
+            gc.callbacks.append(_collecting)
+            _stop_clock.callback(gc.callbacks.remove, _collecting)
+        _running.add(self)
+        self._account, self._apart, self._opaque = account, {}, {}
+        self._shared, self._by_thread = CLOCK.shared, dict(CLOCK.by_thread)
+        self._check_is_counting()
+
+    def stop(self) -> None:
+        if self not in _running:
+            return
+        self._check_is_counting()
+        self.book()
+        CLOCK.apart -= len(self._apart) + len(self._opaque)
+        _running.remove(self)
+        if not _running:
+            _stop_clock.close()
+
+    def _check_is_counting(self) -> None:
+        if CORE.has_missed_steps():
+            why = "before Python 3.12 they come from sys.settrace, which something else has taken"
+            self._finder.watcher.fail(MeasurementError(f"steps were not all counted: {why}"))
+
+    def turn_to(self, account: Account, *, is_setup: bool) -> None:
+        """Change this thread's account. Outside set-up, all threads share one."""
+        if self not in _running:
+            return
+        self.book()
+        thread, before = get_ident(), len(self._apart)
+        if is_setup:
+            self._apart[thread] = account
+        else:
+            self._account = account
+            self._apart.pop(thread, None)
+        CLOCK.apart += len(self._apart) - before
+
+    def book(self) -> None:
+        if self not in _running:
+            return
+        shared, self._shared = self._shared, (now := CLOCK.shared)
+        self._account(now - shared)
+        for thread, steps in CLOCK.by_thread.copy().items():
+            if (seen := self._by_thread.get(thread, 0)) < steps and thread not in self._opaque:
+                self._by_thread[thread] = steps
+                self._apart.get(thread, self._account)(steps - seen)
+
+    def _one_step(self, frame: FrameType) -> OnExit | None:
+        thread = get_ident()
+        if thread in self._opaque or self not in _running:
+            return None
+        self._opaque[thread] = CLOCK.by_thread[thread] - self._by_thread.get(thread, 0)
+        CLOCK.apart += 1
+        return self._left
+
+    def _left(self, result: object) -> None:
+        thread = get_ident()
+        if thread in self._opaque and self in _running:
+            self._by_thread[thread] = CLOCK.by_thread[thread] - self._opaque.pop(thread)
+            CLOCK.apart -= 1
+
+
+@own_work
+def _collecting(phase: str, info: object) -> None:
+    was_collecting, CLOCK.collecting = CLOCK.collecting, get_ident() if phase == "start" else 0
+    CLOCK.apart += bool(CLOCK.collecting) - bool(was_collecting)
