@@ -22,6 +22,7 @@ _FX = "torch.ao.quantization.quantize_fx"
 _PROGRAM = "executorch.exir.program._program"
 _BACKEND = "executorch.exir.backend"
 _BACKENDS = "executorch.backends"
+_SERIALIZE = "executorch.exir._serialize"
 
 MANAGER_CLASSES = (
     "torch.fx.passes.infra.pass_manager:PassManager",
@@ -37,7 +38,7 @@ PASS_MANAGERS = (
 """Their arguments are where passes that are plain functions are found."""
 MANAGER_CHECKS = (Overrides(MANAGER_CLASSES[0], ("check",)),)
 CHECKS_EACH_PASS = "run_checks_after_each_pass"
-AFTER_TRANSFORM = ("executorch.exir.program._program:lift_constant_tensor_pass",)
+AFTER_TRANSFORM = (f"{_PROGRAM}:lift_constant_tensor_pass",)
 """Run by ``to_edge_transform_and_lower`` itself only when it is given passes."""
 
 EXPORT = "export"
@@ -64,8 +65,8 @@ STAGES = MAIN_STAGES | {
         "torch._export.verifier:Verifier._check_graph_module",
     ),
     "serialization": (
-        "executorch.exir._serialize._serialize:serialize_for_executorch",
-        "executorch.exir._serialize._program:serialize_pte_binary",
+        f"{_SERIALIZE}._serialize:serialize_for_executorch",
+        f"{_SERIALIZE}._program:serialize_pte_binary",
         f"{_BACKENDS}.vulkan.serialization.vulkan_graph_serialize:serialize_vulkan_graph",
         f"{_BACKENDS}.xnnpack.serialization.xnnpack_graph_serialize:serialize_xnnpack_binary",
     ),
@@ -74,12 +75,14 @@ RECIPE_STAGES = (Overrides("executorch.export.stages:Stage", ("run",)),)
 """Each goes by the name of its class."""
 
 SETUP = (
+    f"{_SERIALIZE}._flatbuffer_program:_get_schema_info",
+    f"{_SERIALIZE}._flatbuffer_program:_install_fast_packers",
     f"{_BACKENDS}.vulkan.patterns.rope:get_rope_graphs",
     f"{_BACKENDS}.vulkan.patterns.rope_hf:get_hf_rope_graphs",
     f"{_BACKENDS}.xnnpack.partition.graphs.bilinear_2d:_get_bilinear_2d_graphs",
     f"{_BACKENDS}.xnnpack.partition.graphs.sdpa:get_graphs",
 )
-"""Upstream functions that build pattern graphs. A call is set-up only if it fills their cache.
+"""Upstream functions that build something once. A call is set-up only if it fills their cache.
 
 Vulkan registers its two before it caches them, so today every call of those is charged.
 """
@@ -89,8 +92,29 @@ ONE_STEP = (
     "torch._subclasses.fake_tensor:FakeTensorMode.dispatch",
     "torch.ao.quantization.observer:HistogramObserver._non_linear_param_search",
     "torchao.quantization.pt2e.observer:HistogramObserver._non_linear_param_search",
+    # These fill a small cache of the process, on the first use of each name or text.
+    "abc:ABCMeta.__subclasscheck__",
+    "executorch.exir.dialects._ops:_OpNamespace.__getattr__",
+    f"{_BACKENDS}.xnnpack.serialization.xnnpack_graph_serialize:_get_schema_bytes",
+    f"{_SERIALIZE}._flatbuffer:_get_flatc_path",
+    "functools:_find_impl",
+    "linecache:updatecache",
+    "re._compiler:compile",
+    "sre_compile:compile",
+    "torch._ops:_OpNamespace.__getattr__",
+    "torch._ops:OpOverloadPacket.__getattr__",
+    "torch.fx.experimental.symbolic_shapes:uninteresting_files",
 )
 """A call of one of these is one step, whatever happens inside."""
 
-TOOL_RUNNERS = ("executorch.exir._serialize._flatbuffer:_run_flatc",)
+COMPILERS = (
+    "torch._dynamo.convert_frame:_compile",
+    "torch.fx._lazy_graph_module:_LazyGraphModule.real_recompile",
+)
+"""What torch.compile does once for each function, and finds in its cache in a later test."""
+
+TRACERS = ("torch._dynamo.convert_frame:fullgraph_capture",)
+"""The same compiler at work for a strict export. It runs each time, but with caches of its own."""
+
+TOOL_RUNNERS = (f"{_SERIALIZE}._flatbuffer:_run_flatc",)
 """These start a program that does no lowering, so no count is lost to it."""

@@ -17,6 +17,8 @@ LEAST_STEPS = 1000
 """The steps of a pass or stage may rise by the margin, or by this if it is more."""
 SHARE = 0.05
 """What a new pass, or the work outside any pass, may add to a test's steps."""
+LEAST_STEPS_OUTSIDE = 10_000
+"""The test's own code is there too, and any library that it is the first to use."""
 
 _STEPS_PER_NODE = 1000
 _CALLS_PER_NODE = 10
@@ -166,7 +168,7 @@ class _Comparison:
             return True
         lowers = bool(self._after) or any(c.total for n, c in self._new.items() if n != STEPS)
         margins = self._margin(STEPS, rise.old), self._margin(STEPS, self._whole, SHARE)
-        return lowers and rise.by > max(margins)
+        return lowers and rise.by > max(*margins, LEAST_STEPS_OUTSIDE)
 
     def _causes(self) -> dict[str, Cause]:
         owned: defaultdict[str, list[str]] = defaultdict(list)
@@ -186,7 +188,9 @@ class _Comparison:
                     continue
                 cause = replace(cause, kind="added")
             if cause.kind == "dearer":
-                cause = replace(cause, caller=shifts.caller_behind(rises, self._old, self._new))
+                runner = "" if owner in self._before else shifts.runner_of(owner, self._after)
+                caller = runner or shifts.caller_behind(rises, self._old, self._new)
+                cause = replace(cause, caller=caller)
             causes[owner] = cause
         return causes
 

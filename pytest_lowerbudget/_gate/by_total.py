@@ -103,7 +103,8 @@ def _causes(
         causes.append(Cause(grower, "grew", total, others=tuple(followers)))
     for name, own in rises.items():
         is_new = name not in known and name in places and places[name].is_pass
-        caller = shifts.caller_behind(own, old, new)
+        runner = "" if name in known else shifts.runner_of(name, places)
+        caller = runner or shifts.caller_behind(own, old, new)
         causes.append(Cause(name, "added" if is_new else "dearer", tuple(own), caller=caller))
     return tuple(causes)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from pytest_lowerbudget._gate.verdicts import Change, Shift
-from pytest_lowerbudget._measurement import CHILD_PROCESS, STEPS
+from pytest_lowerbudget._measurement import CHILD_PROCESS, OUTSIDE, STEPS, Place
 from pytest_lowerbudget._results import ZERO, Count, Counts
 
 DEAR = ("retrace", "run_decompositions", CHILD_PROCESS, "tensor_copy")
@@ -73,6 +73,14 @@ def caller_behind(rises: Collection[Shift], old: Counts, new: Counts) -> str:
         if grown:
             return min(grown, key=lambda shift: abs(shift.by - rise.by)).name
     return ""
+
+
+def runner_of(name: str, places: Mapping[str, Place]) -> str:
+    """Return what ran a stage most, unless that was the test itself."""
+    place = places.get(name)
+    runs = {} if place is None or place.is_pass else place.run_by
+    runner = max(runs, key=runs.__getitem__, default=OUTSIDE)
+    return "" if runner == OUTSIDE else runner
 
 
 def summed(rises: Iterable[Shift]) -> tuple[Shift, ...]:

@@ -15,7 +15,7 @@ from pytest_lowerbudget._watching import frames, passes, targets
 from pytest_lowerbudget._watching.finder import Finder
 from pytest_lowerbudget._watching.hooks import OnCall, OnExit
 from pytest_lowerbudget._watching.layers import innermost
-from pytest_lowerbudget._watching.one_time import Setup
+from pytest_lowerbudget._watching.one_time import Region, Setup
 from pytest_lowerbudget._watching.passes import Label
 from pytest_lowerbudget._watching.route import Route
 from pytest_lowerbudget._watching.targets import Target
@@ -24,6 +24,8 @@ from pytest_lowerbudget._watching.threads import ByThread
 NOWHERE = Label(OUTSIDE)
 _MANAGER = Label(MANAGER)
 _EXPORT = Label(pipeline.EXPORT)
+_INNER_EXPORT = Label("inner_export")
+"""An export by another stage, as of the patterns that a quantizer looks for."""
 
 
 @dataclass(eq=False)
@@ -42,6 +44,9 @@ class _Visit:
     checks_left: int = 0
     """How many of a manager's checks are still for the pass whose turn it is."""
     checks_each_pass: bool = False
+    is_compiling: bool = False
+    is_cached: bool = False
+    """Whether a later test will be spared the compiling. An export never is."""
 
 
 _TOP = _Visit(NOWHERE, NOWHERE, NOWHERE)
@@ -58,6 +63,7 @@ class Blame:
         self._finder = finder
         self._setup = setup
         self._on_change = on_change
+        setup.on_repeat = self._setup_repeats
         self.reset()
 
     def reset(self) -> None:
@@ -72,6 +78,8 @@ class Blame:
             (pipeline.PASS_MANAGERS, self._manager_called),
             (pipeline.MANAGER_CHECKS, self._manager_checks),
             (pipeline.AFTER_TRANSFORM, self._after_transform),
+            (pipeline.COMPILERS, self._compiler_called),
+            (pipeline.TRACERS, self._tracer_called),
             (pipeline.RECIPE_STAGES, self._recipe_stage_called),
         ]
         listeners += [
@@ -84,8 +92,31 @@ class Blame:
 
     def current(self, frame: FrameType | None = None) -> Label:
         """The call of a stage's own function, given its frame, is the doing of whatever made it."""
+        if (region := self._setup.current()) is not None and region.function:
+            return _label_of_setup(region)
         visit = self._open.current() or _TOP
         return (visit.outer or _TOP).blamed if visit.frame == id(frame) else visit.blamed
+
+    def is_compiling(self) -> bool:
+        """Whether this is torch.compile's own work, and not that of a pass that it runs."""
+        return self._top().is_compiling
+
+    def is_compiling_once(self) -> bool:
+        return (self._open.current() or _TOP).is_cached
+
+    def _compiler_called(self, frame: FrameType) -> OnExit:
+        outer = self._top()
+        variables = dict(zip(frame.f_code.co_varnames, frames.arguments(frame), strict=False))
+        is_cached = outer.is_cached or (outer is _TOP and not variables.get("export"))
+        return self._visit(replace(outer, frame=0, is_compiling=True, is_cached=is_cached))
+
+    def _tracer_called(self, frame: FrameType) -> OnExit:
+        return self._visit(replace(self._top(), frame=0, is_compiling=True))
+
+    def _setup_repeats(self, region: Region) -> None:
+        """It is a place of its own, or it would hide the pass that it dwarfs."""
+        self._entered.add(label := _label_of_setup(region))
+        self.route.note_run(label, self._top().place, ())(None)
 
     def names(self) -> dict[Label, str]:
         """Give each label its short name, or its path where two share the name."""
@@ -179,7 +210,7 @@ class Blame:
         if outer.is_manager or outer.place.path or label == outer.place:
             return None
         if label == _EXPORT and outer.place.name in pipeline.STAGES:
-            return None
+            label = _INNER_EXPORT
         arguments = frames.arguments(frame)
         note = self.route.note_export if label == _EXPORT else self.route.note_run
         ended = note(label, outer.place, arguments)
@@ -197,6 +228,10 @@ class Blame:
                 ended(result)
 
         return left
+
+
+def _label_of_setup(region: Region) -> Label:
+    return Label(region.function.rpartition(":")[2].rpartition(".")[2])
 
 
 def _is_method(frame: FrameType, arguments: list[Any]) -> bool:

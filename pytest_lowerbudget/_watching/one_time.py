@@ -35,7 +35,7 @@ class Region(NamedTuple):
     """Whether it has been done before, or goes round its cache. Then it is charged."""
 
 
-_APART = Region()
+APART = Region()
 
 
 @dataclass
@@ -78,7 +78,7 @@ def one_time_setup(function: _T) -> _T:
 @contextmanager
 def set_aside() -> Iterator[None]:
     """Have the measurements that are open take a block for set-up. Those opened in it don't."""
-    exits = [setup.enter(_APART) for setup in list(_open) if setup.is_awake]
+    exits = [setup.enter(APART) for setup in list(_open) if setup.is_awake]
     try:
         yield
     finally:
@@ -94,6 +94,7 @@ class Setup:
         self._regions: dict[int, Region] = {}
         self._finder = finder
         self._on_change = on_change
+        self.on_repeat: Callable[[Region], None] = lambda region: None
 
     @property
     def is_awake(self) -> bool:
@@ -104,7 +105,7 @@ class Setup:
         _open.append(self)
         watcher.on_close(lambda: _open.remove(self))
         for path in _IMPORTING:
-            watcher.attach(targets.of_path(path)[0], lambda _: self.enter(_APART), exits=True)
+            watcher.attach(targets.of_path(path)[0], lambda _: self.enter(APART), exits=True)
         for path in pipeline.SETUP:
             self.watch(path, needs_cache=True)
         for source in _declared:
@@ -158,10 +159,12 @@ class Setup:
     def enter(self, region: Region) -> OnExit | None:
         thread, regions = get_ident(), self._regions
         outer = regions.get(thread)
-        if outer is _APART or (outer is not None and region.is_repeat and not outer.is_repeat):
+        if outer is APART or (outer is not None and region.is_repeat and not outer.is_repeat):
             return None
         regions[thread] = region
         self.calls[region] += 1
+        if region.is_repeat:
+            self.on_repeat(region)
         self._on_change()
 
         def left(_: object) -> None:

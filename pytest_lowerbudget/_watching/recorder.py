@@ -18,7 +18,7 @@ from pytest_lowerbudget._watching.blame import Blame
 from pytest_lowerbudget._watching.finder import Finder
 from pytest_lowerbudget._watching.hooks import OnExit
 from pytest_lowerbudget._watching.ledger import Ledger
-from pytest_lowerbudget._watching.one_time import Setup
+from pytest_lowerbudget._watching.one_time import APART, Setup
 from pytest_lowerbudget._watching.own_work import own_work
 from pytest_lowerbudget._watching.passes import Label
 from pytest_lowerbudget._watching.steps import Account, StepMeter
@@ -43,6 +43,9 @@ class Recorder:
                 self._wanted.setdefault(id(definition), (definition, set()))[1].add(counter.name)
         self._names = {d.name for d, _ in self._wanted.values() if not d.targets}
         """Those of the counters that watch no function."""
+        self._built_in = {
+            name for d, names in self._wanted.values() if d in built_in.BUILT_IN for name in names
+        }
         self._is_reused, self._is_open = reused, False
         self._watcher = Watcher()
         self._finder = Finder(self._watcher)
@@ -145,23 +148,23 @@ class Recorder:
             site = Callers(built_in.PROCESS_PLUMBING, frozenset()).at(frame)
             self._add(CHILD_PROCESS, self._blame.current(), site, 1)
 
-    def _tallies(self) -> list[Tally]:
+    def _tallies(self, *, is_apart: bool) -> list[Tally]:
         """List those that this thread's work goes to just now."""
-        run = None if self._within is None else self._within.current()
-        if self._within is not None and run is None:
+        region = APART if is_apart else self._setup.current()
+        if self._within is None:
+            return [self._ledger.tallies[region]]
+        if (run := self._within.current()) is None:
             return []
-        own = self._ledger.tallies[self._setup.current()]
-        return [own] if run is None or self._setup.is_excused() else [own, run]
+        is_charged = region is None or region.is_repeat
+        return [self._ledger.tallies[region], *[run] * is_charged]
 
     def _add(self, counter: str, label: Label, site: CallSite, amount: int) -> None:
-        if self._within is None:
-            self._ledger.tallies[self._setup.current()].add(counter, label, site, amount)
-            return
-        for tally in self._tallies():
+        is_apart = counter in self._built_in and self._blame.is_compiling_once()
+        for tally in self._tallies(is_apart=is_apart):
             tally.add(counter, label, site, amount)
 
     def _account(self) -> Account:
-        label, tallies = self._blame.current(), self._tallies()
+        label, tallies = self._blame.current(), self._tallies(is_apart=self._blame.is_compiling())
 
         def book(steps: int) -> None:
             for tally in tallies:
