@@ -116,6 +116,9 @@ class Finder:
         if required and not (isinstance(source, str) and ".<locals>." in source):
             self._objects.append((source, len(resolved)))
 
+    def follow_twins_of(self, target: targets.Target, found: Found) -> None:
+        self._twins.follow_target(target, found, "")
+
     def follow_twins(self, path: str, found: Found) -> None:
         """Report what the file of a module that is not loaded defines at a path."""
         module, _, name = _source.follow(path)[0].partition(":")

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from threading import get_ident
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 from pytest_lowerbudget._catalogue import graphs, pipeline
@@ -42,6 +42,7 @@ APART = Region()
 class _History:
     """What one set-up function has done in this process."""
 
+    target: Target
     caches: list[Any] = field(default_factory=list)
     is_searched: bool = False
     done: set[object] = field(default_factory=set)
@@ -51,7 +52,8 @@ class _History:
 
 
 _declared: dict[object, None] = {}
-_histories: dict[tuple[FunctionType, ...], _History] = {}
+_histories: dict[tuple[int, int], _History] = {}
+"""By the ids of the code and the closure, which the history keeps alive."""
 _open: list[Setup] = []
 
 
@@ -128,25 +130,26 @@ class Setup:
 
     def watch(self, source: object, *, needs_cache: bool) -> None:
         def found(target: Target) -> None:
-            history = _histories.setdefault(target.functions, _History())
+            key = id(target.code), id(target.closure)
+            if key not in _histories or _histories[key].target.functions != target.functions:
+                _histories[key] = _History(target)
+            history = _histories[key]
             value = source
             if isinstance(source, str) and "<locals>" not in source:
                 value = targets.look_up(source)
             history.caches += [
                 x for x in layers_of(value) if isinstance(x, CACHE) and x not in history.caches
             ]
-            on_call = functools.partial(self._called, target, history, needs_cache)
+            on_call = functools.partial(self._called, key, needs_cache)
             self._finder.watcher.attach(target, on_call, exits=True, key=self)
 
         self._finder.find(source, found, required=False)
 
-    def _called(
-        self, target: Target, history: _History, needs_cache: bool, frame: FrameType
-    ) -> OnExit:
-        call = id(frame)
+    def _called(self, key: tuple[int, int], needs_cache: bool, frame: FrameType) -> OnExit:
+        history, call = _histories[key], id(frame)
         if call not in history.running:
-            is_new = _is_new(target, history, needs_cache, frame)
-            history.running[call] = Region(target.name, is_repeat=not is_new)
+            is_new = _is_new(history, needs_cache, frame)
+            history.running[call] = Region(history.target.name, is_repeat=not is_new)
         leave = self.enter(history.running[call])
 
         def left(result: object) -> None:
@@ -177,7 +180,7 @@ class Setup:
         return left
 
 
-def _is_new(target: Target, history: _History, needs_cache: bool, frame: FrameType) -> bool:
+def _is_new(history: _History, needs_cache: bool, frame: FrameType) -> bool:
     """A call that goes round the cache is known for a repeat even when it is the first.
 
     So the counts do not depend on which test makes it.
@@ -188,7 +191,7 @@ def _is_new(target: Target, history: _History, needs_cache: bool, frame: FrameTy
 
     if not came_through_a_cache() and (needs_cache or not history.is_searched):
         history.is_searched = True
-        holders = gc.get_referrers(*target.functions)
+        holders = gc.get_referrers(*history.target.functions)
         history.caches += [x for x in holders if type(x) is CACHE and x not in history.caches]
     if (needs_cache or history.caches) and not came_through_a_cache():
         return False

@@ -138,6 +138,7 @@ class Within:
                 self._finder.watcher.attach(target, started_outside, exits=False)
             else:
                 attach(target)
+                self._finder.follow_twins_of(target, attach)
 
         self._finder.methods(scope, pipeline.PASS_ENTRIES if is_pass else None, found)
 

@@ -45,6 +45,9 @@ SOURCES = {
             def __init__(self, passes):
                 self.passes = passes
 
+            def check(self, module):
+                pass
+
             def __call__(self, module):
                 for each in self.passes:
                     try:
@@ -112,6 +115,26 @@ SOURCES = {
 
         def lower(*passes, n=4):
             return PassManager([each() for each in passes])(to_edge(chain(n)))
+
+        def spin(steps):
+            for _ in range(steps):
+                pass
+
+        class CheckingManager(PassManager):
+            run_checks_after_each_pass = False
+
+            def check(self, module):
+                module.recompile()
+
+            def __call__(self, module):
+                self.check(module)
+                for each in self.passes:
+                    module = each(module).graph_module
+                    module.recompile()
+                    if self.run_checks_after_each_pass:
+                        self.check(module)
+                self.check(module)
+                return module
     """,
 }
 

@@ -1,0 +1,270 @@
+"""The gate against a base report, on the stand-in library. Setting PR makes each edit."""
+
+import json
+import re
+
+import pytest
+
+XDIST = ["-p", "xdist", "-n", "2"]
+PASSES = """
+    import os, subprocess
+    PR = bool(os.getenv("PR"))
+
+    def a_pass(name, steps=0, per_node=0, also=lambda module: None):
+        def call(self, module):
+            spin(steps + per_node * len(module.graph.nodes)), also(module)
+            return PassResult(module, False)
+        return type(name, (PassBase,), {"call": call})
+
+    def retracing(name): return type(name, (ExportPass,), {})
+
+    Bulk = a_pass("Bulk", 100_000)
+
+    def run(*passes, n=4):
+        CheckingManager([each() for each in passes])(to_edge(chain(n)))
+"""
+EDITS = """
+    def test_same(): run(Bulk, Noop, Scan)
+    def test_counter_rises(): run(Bulk, a_pass("P", also=lambda m: PR and m.recompile()))
+    def test_steps_rise(): run(Bulk, a_pass("P", 11_200 if PR else 10_000))
+    def test_steps_within_share(): run(Bulk, a_pass("P", 21_900 if PR else 20_000))
+    def test_steps_within_floor(): run(Bulk, a_pass("P", 950 if PR else 0))
+    def test_new_retraces(): run(Bulk, Scan, *[retracing("New")] * PR)
+    def test_new_dear(): run(Bulk, Scan, *[a_pass("New", 5200)] * PR)
+    def test_new_cheap(): run(Bulk, Scan, *[a_pass("New", 4800)] * PR)
+    def test_new_beside_one(): run(Bulk, *[a_pass("New")] * PR)
+    def test_new_wraps_old(): run(Noop, Bulk, *[a_pass("New", also=lambda m: Noop()(m))] * PR)
+    def test_new_spawns(): run(Bulk, *[a_pass("New", also=lambda m: os.system("true"))] * PR)
+    def test_new_manager():
+        run(Bulk, Scan)
+        if PR: CheckingManager([a_pass("A")(), a_pass("B")()])(SPARE)
+    def test_removed(): run(Bulk, Scan, *[Noop] * (not PR))
+    def test_removed_leaves_one(): run(Bulk, *[Noop] * (not PR))
+    def test_renamed(): run(Bulk, retracing("New" if PR else "Old"), Scan)
+    def test_renamed_dearer(): run(a_pass("New" if PR else "Old", 50_000 * (1 + PR)), Bulk)
+    def test_moved(): run(Bulk, *[Noop, Scan, Double] if not PR else [Scan, Double, Noop])
+    def test_run_twice(): run(Bulk, Noop, *[Noop] * PR)
+    def test_grows(): run(Bulk, grower(), Noop, Scan, a_pass("Later", per_node=500))
+    def test_grows_and_dearer(): run(Bulk, grower(), Noop, a_pass("P", 10_000 * (1 + 9 * PR)))
+    def test_shrinks_no_more(): run(Bulk, *[Halve] * (not PR), Noop, Scan)
+    def test_model_changes(): run(Bulk, Noop, n=4 + PR)
+    @pytest.mark.parametrize("name", ["new" if PR else "old"])
+    def test_named(name): run(Noop)
+    def test_outside(): run(Bulk), spin(20_000 * PR)
+    def test_no_lowering(): spin(20_000 * PR)
+    def test_finding(): survey(lambda n: lambda: run(Bulk, a_pass("P", also=pairs(PR)), n=n))
+    def test_old_finding(): survey(lambda n: lambda: run(Bulk, a_pass("P", also=pairs(1)), n=n))
+    def test_exponential():
+        walk = a_pass("P", also=lambda module: PR and both(len(module.graph.nodes)))
+        survey(lambda n: lambda: run(walk, n=n), step_limit=999)
+
+    SPARE = chain(4)
+    def grower(): return type("Grow", (Double if PR else ExportPass,), {})
+    class Halve(PassBase):
+        def call(self, module): return PassResult(chain(len(module.graph.nodes) // 2), True)
+    def compare_pairs(module): return [0 for a in module.graph.nodes for b in module.graph.nodes]
+    def pairs(on): return compare_pairs if on else lambda module: None
+    def both(n): return n and both(n - 1) + both(n - 1)
+"""
+CAUSES = {
+    "counter_rises": ["P dearer"],
+    "steps_rise": ["P dearer"],
+    "new_retraces": ["New added"],
+    "new_dear": ["New added"],
+    "new_wraps_old": ["New added"],
+    "new_spawns": ["New added"],
+    "renamed_dearer": ["New dearer"],
+    "run_twice": ["Noop dearer"],
+    "grows": ["Grow grew"],
+    "grows_and_dearer": ["Grow grew", "P dearer"],
+    "shrinks_no_more": ["Halve removed"],
+    "outside": ["(no pass) dearer"],
+    "finding": ["P dearer"],
+    "exponential": ["P superlinear"],
+}
+AGAINST = "--lowerbudget-against=base.json"
+
+
+@pytest.fixture(scope="module")
+def made():
+    return {}
+
+
+@pytest.fixture
+def branch(suite, monkeypatch, made):
+    """The suite as a pull request has it, beside the report of its base."""
+    suite.write(PASSES + EDITS)
+    if not made:
+        assert suite.run("--lowerbudget-cost", "--lowerbudget-json=base.json").code == 0
+        made["base"] = (suite.path / "base.json").read_bytes()
+    (suite.path / "base.json").write_bytes(made["base"])
+    monkeypatch.setenv("PR", "1")
+    return suite
+
+
+def by_test(report):
+    return {key.partition("::test_")[2]: test for key, test in report["tests"].items()}
+
+
+def causes_in(report):
+    return {
+        name: sorted(f"{cause['place']} {cause['kind']}" for cause in test["causes"])
+        for name, test in by_test(report).items()
+        if test["causes"]
+    }
+
+
+@pytest.mark.parametrize("flags", [[], XDIST])
+def test_each_edit_gets_its_verdict(branch, flags):
+    run = branch.run(AGAINST, "--lowerbudget-json=new.json", *flags)
+    report = branch.json("new.json")
+    assert causes_in(report) == CAUSES
+    assert (run.code, run.named("failed")) == (1, {f"test_{name}" for name in CAUSES})
+    tests = by_test(report)
+    edits = {n: [" ".join(e.values()).strip() for e in t["edits"]] for n, t in tests.items()}
+    assert edits["new_cheap"] == edits["new_beside_one"] == ["added New"]
+    assert edits["renamed"] == edits["renamed_dearer"] == ["renamed New Old"]
+    assert (edits["moved"], edits["removed"]) == (["moved Noop"], ["removed Noop"])
+    assert {n for n, t in tests.items() if t["gate"] == "not compared"} == {
+        "model_changes",
+        "named[new]",
+    }
+    assert re.search(r"Not compared\n.*\n.*test_model_changes +its model changed", run.output)
+    assert "test_it:compare_pairs grows faster" in run.messages["test_finding"]
+    assert "test_it:both grows faster" in run.messages["test_exponential"]
+    assert "\n" not in "".join(run.messages.values())
+
+
+def test_no_change_is_no_regression(branch, monkeypatch):
+    monkeypatch.delenv("PR")
+    monkeypatch.setenv("PYTHONHASHSEED", "7")
+    run = branch.run(AGAINST, *XDIST)
+    assert (run.code, "28 tests against base.json: 28 same" in run.output) == (0, True)
+    assert re.search(r"By pass\n +pass or stage +steps .*\n +Bulk ", run.output)
+
+
+def test_diff_gives_the_same_verdicts_across_shards(branch):
+    for shard, chosen in enumerate(["new", "not new", "absent"]):
+        branch.run("-k", chosen, "--lowerbudget-cost", f"--lowerbudget-json={shard}.json", *XDIST)
+    assert branch.command("merge", "2.json", "0.json", "1.json", "--json=all.json").code == 0
+    run = branch.command("diff", "base.json", "all.json", "--json=new.json")
+    assert (run.code, causes_in(branch.json("new.json"))) == (1, CAUSES)
+    assert "to accept: --accept=New" in run.output
+    names = {cause.rpartition(" ")[0] for causes in CAUSES.values() for cause in causes}
+    assert (
+        branch.command("diff", "base.json", "all.json", *(f"--accept={n}" for n in names)).code == 0
+    )
+    assert branch.command("diff", "base.json", "all.json", "--accept=Nwe").code == 2
+
+
+def test_accepting_lets_only_that_cause_through(branch):
+    accept = ["--lowerbudget-accept=Grow", "--lowerbudget-accept", "compare_pairs"]
+    run = branch.run(AGAINST, "-k", "grows or finding", *accept)
+    assert run.named("failed") == {"test_grows_and_dearer"}
+    assert run.messages["test_grows_and_dearer"].endswith("add: --lowerbudget-accept=P")
+    assert "Accepted in this run" in run.output
+
+
+def test_an_accepted_name_must_be_in_the_run_and_on_the_command_line(branch, monkeypatch):
+    run = branch.run(AGAINST, "-k", "test_same", "--lowerbudget-accept=Bulc")
+    assert run.code == pytest.ExitCode.USAGE_ERROR
+    assert "cannot accept 'Bulc'" in run.output
+    assert "Did you mean 'Bulk'" in run.output
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--lowerbudget-accept=Noop")
+    assert "command line only" in branch.run(AGAINST, "--lowerbudget-accept=Bulk").output
+
+
+@pytest.mark.parametrize(
+    ("edit", "flags", "message"),
+    [
+        (None, [], "base.json does not exist"),
+        (lambda text: text[:-50], [], "ends too early"),
+        (lambda text: '{"format": 1, "tests": {}}', [], "is not that of a report"),
+        (str, ["--lowerbudget-fast"], "recorded with fastpasses off"),
+        (lambda text: text.replace("test_it.py", "test_other.py"), [], "no test in common"),
+        (lambda text: text.replace("test_it.py", "test_other.py"), XDIST, "no test in common"),
+        (str, ["--lowerbudget-update"], "excludes"),
+        (str, ["--lowerbudget-json=base.json"], "already in use"),
+    ],
+)
+def test_a_base_that_cannot_serve_is_an_error(branch, edit, flags, message):
+    base = branch.path / "base.json"
+    base.write_text(edit(base.read_text())) if edit else base.unlink()
+    run = branch.run(AGAINST, *flags)
+    assert (run.code, message in run.output) == (pytest.ExitCode.USAGE_ERROR, True)
+
+
+def test_steps_are_not_compared_across_pythons(branch):
+    branch.edit("base.json", python="cpython 3.9")
+    run = branch.run(AGAINST, "-k", "rise or finding")
+    assert run.named("failed") == {"test_counter_rises"}
+    assert "Steps and survey findings were not compared: the base ran on cpython 3.9" in run.output
+
+
+def test_a_report_without_steps_does_not_pass_for_one_with(branch):
+    branch.run("-k", "steps_rise", "--lowerbudget-json=new.json")
+    run = branch.command("diff", "base.json", "new.json")
+    assert (run.code, "did not count steps" in run.output) == (2, True)
+
+
+def test_a_report_of_format_1_gates_by_totals(branch):
+    old = branch.json("base.json")
+    keys = [
+        "outcome",
+        "fastpasses",
+        "counts",
+        "setup",
+        "unseen",
+        "budgets",
+        "scaling",
+        "gate",
+        "reason",
+        "changes",
+    ]
+    tests = {key: {name: test[name] for name in keys} for key, test in old["tests"].items()}
+    for test in tests.values():
+        test["counts"] = {f: n for f, n in test["counts"].items() if not f.startswith("steps")}
+    old["counters"].remove("steps")
+    kept = ["kind", "root", "baseline", "fastpasses", "versions", "counters", "notes", "stale"]
+    (branch.path / "base.json").write_text(
+        json.dumps({k: old[k] for k in kept} | {"format": 1, "tests": tests})
+    )
+    run = branch.run(AGAINST, "-k", "new_cheap or steps_rise or test_renamed")
+    assert run.named("failed") == {"test_new_cheap"}
+
+
+def test_an_edited_test_answers_only_for_dear_work_outside_passes(suite):
+    tests = "def test_light(): lower(Noop){}\ndef test_dear(): lower(Noop){}"
+    suite.write("import os\n" + tests.format("", ""))
+    suite.run("--lowerbudget-cost", "--lowerbudget-json=base.json")
+    suite.write("import os\n" + tests.format(", chain(1), spin(50_000)", ", os.system('true')"))
+    assert suite.run(AGAINST).named("failed") == {"test_dear"}
+
+
+@pytest.mark.parametrize(
+    ("record", "gate"),
+    [("--lowerbudget-update", "--lowerbudget"), ("--lowerbudget-json=base.json", AGAINST)],
+)
+def test_one_cause_in_fifty_tests_is_told_once(suite, monkeypatch, record, gate):
+    suite.write(
+        PASSES
+        + """
+    @pytest.mark.parametrize("n", range(1, 51))
+    def test_it(n):
+        print("a long log\\n" * 20)
+        run(Scan, Noop, *[retracing("Added")] * PR, n=n)
+    """
+    )
+    suite.run(record, "--lowerbudget-cost")
+    monkeypatch.setenv("PR", "1")
+    monkeypatch.setenv("CI", "true")
+    run = suite.run(gate, "-q", "--lowerbudget-markdown=r.md", "--lowerbudget-html=r.html")
+    assert len(run.named("failed")) == 50
+    assert len(run.output.splitlines()) < 40
+    assert "50 failed" in run.output
+    assert (
+        "Added is a new pass that retraces: 50 tests\n    worst: test_it.py::test_it[50]"
+        in run.output
+    )
+    for text in (run.output, *((suite.path / name).read_text() for name in ("r.md", "r.html"))):
+        assert text.count("is a new pass that retraces") == 1
