@@ -32,25 +32,28 @@ def warm_up(build: Callable[..., Any], *size: int) -> None:
     measurable(built(build, *size))
 
 
+def once(
+    build: Callable[[], Run], counters: Sequence[ResolvedCounter], within: object
+) -> Measurement:
+    """Measure one fresh build."""
+    run, recorder = build(), Recorder(counters, within)
+    recorder.start()
+    try:
+        finished(measurable(run))
+    finally:
+        recorder.stop()
+    return recorder.result()
+
+
 def repeats(
     build: Callable[[], Run], counters: Sequence[ResolvedCounter], within: object
 ) -> list[Measurement]:
     """Measure two fresh builds. If they differ, the first may have filled a cache: add a third."""
-
-    def once() -> Measurement:
-        run, recorder = build(), Recorder(counters, within)
-        recorder.start()
-        try:
-            finished(measurable(run))
-        finally:
-            recorder.stop()
-        return recorder.result()
-
-    first, second = once(), once()
+    first, second = once(build, counters, within), once(build, counters, within)
     if all(first.total(resolved.name) == second.total(resolved.name) for resolved in counters):
         return [first, second]
     with set_aside():
-        return [second, once()]
+        return [second, once(build, counters, within)]
 
 
 def nothing_counted(counters: Sequence[ResolvedCounter], when: str) -> MeasurementError:

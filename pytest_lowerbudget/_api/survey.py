@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+import warnings
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 
@@ -16,9 +17,10 @@ from pytest_lowerbudget._survey.findings import CallGraph, Finding
 from pytest_lowerbudget._survey.profile import Profile, profile
 from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.explain import plural
+from pytest_lowerbudget._verdict.sampling import SIZES, Samples
+from pytest_lowerbudget._watching.one_time import set_aside
 from pytest_lowerbudget._watching.own_work import own_work
 
-SIZES = (4, 8, 16, 32)
 STEP_LIMIT = 10_000_000
 _SHOWN = 10
 
@@ -40,6 +42,9 @@ def survey(
     ``build(n)`` is not measured, and returns the function that is: once to warm up, then once at
     each size. A function that takes more than ``step_limit`` steps in one run ends the survey,
     and comes first, marked as ``stopped``.
+
+    Without ``sizes``, it measures up to 15 further sizes where the usual four leave a function
+    open. With ``sizes`` it builds no other, and warns of what they leave open.
     """
     __tracebackhide__ = True
     rising = growth.check_sizes(
@@ -48,46 +53,71 @@ def survey(
     if type(step_limit) is not int or step_limit < 1:
         raise MeasurementError(f"step_limit= must be a whole number above 0, not {step_limit!r}")
 
-    findings = _findings(build, rising, step_limit)
-    found = tuple(
-        FindingResult(f.target, f.in_pass, f.growth, f.counts, f.helpers, f.stopped)
-        for f in findings
-    )
+    findings = _findings(build, Samples(rising, are_given=sizes is not None), step_limit)
+    found = tuple(_result(finding, rising) for finding in findings)
     _context.current().surveys.append(SurveyResult(rising, found))
     return findings
 
 
+def _result(f: Finding, asked: tuple[int, ...]) -> FindingResult:
+    """Two runs are compared at the sizes that were asked for, as each may have added others."""
+    counts = tuple(count for size, count in zip(f.sizes, f.counts, strict=True) if size in asked)
+    return FindingResult(f.target, f.in_pass, f.growth, counts, f.helpers, f.stopped)
+
+
 def _findings(
-    build: Callable[[int], runs.Run], rising: tuple[int, ...], step_limit: int
+    build: Callable[[int], runs.Run], samples: Samples[Profile], step_limit: int
 ) -> list[Finding]:
     __tracebackhide__ = True
+    first, profiles = samples.first, samples.by_size
 
     def watched(size: int) -> Profile:
         found, result = profile(runs.built(build, size), step_limit)
         finished(result)
         return found
 
-    if (warm_up := watched(rising[0])).stopped_in:
-        return [CallGraph(rising[:1], [warm_up]).stopped()]
-    profiles: list[Profile] = []
-    for size in rising:
-        profiles.append(watched(size))
-        if profiles[-1].stopped_in:
-            return _up_to_the_stop(rising[: len(profiles)], profiles)
-    warn_of_unseen(found.unseen for found in profiles)
-    if profiles[0].total == profiles[-1].total:
+    def further(size: int) -> Profile:
+        with set_aside():
+            found = watched(size)
+        if found.stopped_in:
+            raise MeasurementError(f"{found.stopped_in} reached the step limit")
+        return found
+
+    if (warm_up := watched(first[0])).stopped_in:
+        return _up_to_the_stop({first[0]: warm_up})
+    for size in first:
+        profiles[size] = watched(size)
+        if profiles[size].stopped_in:
+            return _up_to_the_stop(profiles)
+    warn_of_unseen(found.unseen for found in samples.values)
+    if (total := profiles[first[0]].total) == profiles[first[-1]].total:
         raise MeasurementError(
-            f"the same {plural(profiles[0].total, 'step')} ran at n = {rising[0]} and at "
-            f"n = {rising[-1]}, so there is no growth to judge. Check that build uses n, and "
+            f"the same {plural(total, 'step')} ran at n = {first[0]} and at "
+            f"n = {first[-1]}, so there is no growth to judge. Check that build uses n, and "
             "that the work is Python code in the function that it returns."
         )
-    return CallGraph(rising, profiles).findings()
+    samples.extend(further, lambda: CallGraph(samples).is_open())
+    graph = CallGraph(samples)
+    if doubtful := graph.doubtful():
+        warnings.warn(_doubt(doubtful, samples), RuntimeWarning, stacklevel=4)
+    return graph.findings()
 
 
-def _up_to_the_stop(sizes: tuple[int, ...], profiles: list[Profile]) -> list[Finding]:
-    stopped = CallGraph(sizes, profiles).stopped()
-    enough = len(sizes) > growth.LINEAR.fewest_sizes
-    others = CallGraph(sizes[:-1], profiles[:-1]).findings() if enough else []
+def _doubt(targets: list[str], samples: Samples[Profile]) -> str:
+    more = f" and {len(targets) - _SHOWN} more" if len(targets) > _SHOWN else ""
+    return (
+        f"the survey at n = {', '.join(map(str, samples.sizes))} does not rule out that these grow "
+        f"faster than the graph: {', '.join(targets[:_SHOWN])}{more}. {samples.way_out()}"
+    )
+
+
+def _up_to_the_stop(profiles: dict[int, Profile]) -> list[Finding]:
+    def graph(sizes: list[int]) -> CallGraph:
+        return CallGraph(Samples(tuple(sizes), True, {size: profiles[size] for size in sizes}))
+
+    *whole, last = profiles
+    stopped = graph([*whole, last]).stopped()
+    others = graph(whole).findings() if len(whole) >= growth.LINEAR.fewest_sizes else []
     return [stopped, *(finding for finding in others if finding.target != stopped.target)]
 
 

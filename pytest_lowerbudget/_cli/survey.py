@@ -14,17 +14,27 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from pytest_lowerbudget._api.survey import SIZES, STEP_LIMIT, survey
+from pytest_lowerbudget._api.survey import STEP_LIMIT, default_sizes, survey
 from pytest_lowerbudget._catalogue import fast
 from pytest_lowerbudget._errors import MeasurementError, suggestion
 from pytest_lowerbudget._gate import files
 from pytest_lowerbudget._report import output
 from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.explain import plural
+from pytest_lowerbudget._verdict.sampling import further_sizes
 from pytest_lowerbudget._watching import targets
 
 FORMAT = 1
-_WORKLOADS = ("depth", "parameters", "partitions", "constants", "fan_out", "transformer")
+_WORKLOADS = (
+    "depth",
+    "parameters",
+    "partitions",
+    "constants",
+    "fan_out",
+    "transformer",
+    "methods",
+    "shared_constants",
+)
 _TRANSFORMER_SIZES = (1, 2, 4, 8)
 
 _Build = Callable[[int], Any]
@@ -36,10 +46,12 @@ def add(commands: Any) -> None:
     parser.add_argument("build", help=f"module:build, or a workload: {', '.join(_WORKLOADS)}")
     parser.add_argument(
         "--backend",
-        help="what to lower a workload to: portable, xnnpack (the default), xnnpack-int8, tosa "
-        "or tosa-int8",
+        help="what to lower a workload to: portable, xnnpack (the default), xnnpack-int8, tosa, "
+        "tosa-int8 or vulkan",
     )
-    parser.add_argument("--sizes", type=_sizes, help="four or more, such as 4,8,16,32")
+    parser.add_argument(
+        "--sizes", type=_sizes, help="four or more, such as 4,8,16,32; no other is then built"
+    )
     parser.add_argument("--step-limit", type=int, default=STEP_LIMIT, metavar="STEPS")
     parser.add_argument("--fast", action="store_true", help="survey under fastpasses.enabled()")
     parser.add_argument("--json", type=Path, metavar="PATH", help="also write the findings here")
@@ -54,21 +66,22 @@ def _sizes(text: str) -> list[int]:
 
 
 def _run(options: argparse.Namespace) -> int:
-    default = _TRANSFORMER_SIZES if options.build == "transformer" else SIZES
-    sizes = growth.check_sizes(options.sizes or default, growth.LINEAR.fewest_sizes)
+    given = options.sizes and growth.check_sizes(options.sizes, growth.LINEAR.fewest_sizes)
     output.check_paths({"json": options.json})
     build = _find(options.build, options.backend)
+    default = _TRANSFORMER_SIZES if options.build == "transformer" else default_sizes(build)
+    sizes = given or growth.check_sizes(default, growth.LINEAR.fewest_sizes)
     shows_progress = sys.stderr.isatty()
     try:
         with fast.switched(True) if options.fast else nullcontext():
-            watched = _with_progress(build, len(sizes)) if shows_progress else build
-            findings = survey(watched, sizes=sizes, step_limit=options.step_limit)
+            watched = _Announced(build, sizes, shows_progress)
+            findings = survey(watched, sizes=given, step_limit=options.step_limit)
     finally:
         if shows_progress:
             print("\r\033[K", end="", file=sys.stderr)
     for rank, finding in enumerate(findings, 1):
         print(f"{rank}. {finding}\n")
-    print(f"{plural(len(findings), 'finding')} at n = {', '.join(map(str, sizes))}")
+    print(f"{plural(len(findings), 'finding')} at n = {', '.join(map(str, watched.built))}")
     if options.json:
         listed = [dataclasses.asdict(finding) for finding in findings]
         document = {"format": FORMAT, "kind": "survey", "sizes": sizes, "findings": listed}
@@ -96,13 +109,31 @@ def _find(name: str, backend: str | None) -> _Build:
     return build
 
 
-def _with_progress(build: _Build, sizes: int) -> _Build:
-    runs = iter(range(sizes + 1))
+class _Announced:
+    """A ``build`` that carries its first sizes, and may say on the terminal how far it has come."""
 
-    def announced(n: int) -> Any:
-        run = next(runs)
-        step = f"size {run} of {sizes}" if run else "warming up"
-        print(f"\r\033[Ksurvey: {step}, n = {n}", end="", file=sys.stderr, flush=True)
-        return build(n)
+    def __init__(self, build: _Build, sizes: tuple[int, ...], shows_progress: bool) -> None:
+        self.survey_sizes = sizes
+        self._build = build
+        self._shows_progress = shows_progress
+        self._runs = 0
+        self._built: set[int] = set()
 
-    return announced
+    @property
+    def built(self) -> list[int]:
+        return sorted(self._built)
+
+    def __call__(self, n: int) -> Any:
+        if self._shows_progress:
+            print(f"\r\033[Ksurvey: {self._stage()}, n = {n}", end="", file=sys.stderr, flush=True)
+        self._runs += 1
+        run = self._build(n)
+        self._built.add(n)
+        return run
+
+    def _stage(self) -> str:
+        first = len(self.survey_sizes)
+        if self._runs > first:
+            most = len(further_sizes(self.survey_sizes))
+            return f"further size {self._runs - first} of at most {most}"
+        return f"size {self._runs} of {first}" if self._runs else "warming up"

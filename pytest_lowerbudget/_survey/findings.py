@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pytest_lowerbudget._catalogue import fast
 from pytest_lowerbudget._measurement import OUTSIDE
 from pytest_lowerbudget._survey import projection
 from pytest_lowerbudget._survey.profile import Profile
-from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.explain import blamed
-
-_Series = tuple[int, ...]
+from pytest_lowerbudget._verdict.sampling import Samples
+from pytest_lowerbudget._verdict.superlinear import Series, Superlinear
 
 
 @dataclass(frozen=True)
@@ -62,21 +60,32 @@ def _listed(numbers: Iterable[int]) -> str:
     return ", ".join(map(str, numbers))
 
 
-def _plus(*series: _Series) -> _Series:
+def _plus(*series: Series) -> Series:
     return tuple(map(sum, zip(*series, strict=True)))
 
 
 class CallGraph:
     """Each function's calls and loop steps as a series over the sizes."""
 
-    def __init__(self, sizes: Sequence[int], profiles: Sequence[Profile]) -> None:
-        self._sizes = tuple(sizes)
-        self._profiles = profiles
+    def __init__(self, samples: Samples[Profile]) -> None:
+        self._sizes = samples.sizes
+        self._profiles = profiles = samples.values
         self._last = profiles[-1]
-        self._callers: defaultdict[str, dict[str, _Series]] = defaultdict(dict)
+        self._callers: defaultdict[str, dict[str, Series]] = defaultdict(dict)
         for edge in {edge for profile in profiles for edge in profile.calls}:
             self._callers[edge[1]][edge[0]] = tuple(profile.calls[edge] for profile in profiles)
-        self._is_superlinear = functools.cache(self._judge)
+        self._superlinear = Superlinear(samples, tuple(profile.total for profile in profiles))
+
+    def is_open(self) -> bool:
+        """Whether further sizes are needed to judge some function."""
+        return any(self._superlinear.is_open(series, parts) for _, series, parts in self._series())
+
+    def doubtful(self) -> list[str]:
+        """List the functions that the sizes leave open, and that are no finding for it."""
+        is_doubtful = self._superlinear.is_doubtful
+        return sorted(
+            {name for name, series, parts in self._series() if is_doubtful(series, parts)}
+        )
 
     def findings(self) -> list[Finding]:
         """List the faults, worst first.
@@ -84,12 +93,12 @@ class CallGraph:
         A call that is made superlinearly often is its caller's doing. So a fault is a function
         with a superlinear loop or such calls, that is not itself called superlinearly often.
         """
-        driven: defaultdict[str, dict[str, _Series]] = defaultdict(dict)
+        driven: defaultdict[str, dict[str, Series]] = defaultdict(dict)
         for callee, callers in self._callers.items():
             for caller, series in callers.items():
-                if caller and self._is_superlinear(series):
+                if caller and self._superlinear.holds(series, self._parts(callee, caller)):
                     driven[caller][callee] = series
-        suspects = {*driven, *(f for f in self._last.loops if self._is_superlinear(self._loops(f)))}
+        suspects = {*driven, *filter(self._has_growing_loop, self._last.loops)}
         shares = {name: self._shares(name, driven) for name in suspects}
         roots: list[str] = []
         for name in sorted(suspects, key=lambda name: (-self._work(name)[-1], name)):
@@ -115,25 +124,33 @@ class CallGraph:
             stopped=True,
         )
 
-    def _judge(self, counts: _Series) -> bool:
-        """Loop steps wobble with hash order, so the slope must also keep rising."""
-        sizes = self._sizes
-        slopes = [(counts[i] - counts[i - 1]) / (sizes[i] - sizes[i - 1]) for i in (-3, -2, -1)]
-        return (
-            0 <= slopes[0] < slopes[1] < slopes[2]
-            and growth.judge(growth.LINEAR, sizes, counts) is growth.Growth.BEYOND
-        )
+    def _series(self) -> Iterator[tuple[str, Series, Iterator[Series]]]:
+        """Yield every series with its parts, and the function whose doing it is."""
+        for name in self._last.loops:
+            yield name, self._loops(name), self._parts(name)
+        for callee, callers in self._callers.items():
+            for caller in filter(None, callers):
+                yield caller, callers[caller], self._parts(callee, caller)
 
-    def _loops(self, name: str) -> _Series:
+    def _parts(self, name: str, caller: str = "") -> Iterator[Series]:
+        """Yield a function's work in each pass, or in each where a caller of it works too."""
+        for blame in self._last.by_pass[name]:
+            if not caller or blame in self._last.by_pass[caller]:
+                yield tuple(profile.by_pass[name][blame] for profile in self._profiles)
+
+    def _has_growing_loop(self, name: str) -> bool:
+        return self._superlinear.holds(self._loops(name), self._parts(name))
+
+    def _loops(self, name: str) -> Series:
         return tuple(profile.loops[name] for profile in self._profiles)
 
-    def _calls(self, name: str) -> _Series:
+    def _calls(self, name: str) -> Series:
         return _plus((0,) * len(self._sizes), *self._callers[name].values())
 
-    def _work(self, name: str) -> _Series:
+    def _work(self, name: str) -> Series:
         return _plus(self._calls(name), self._loops(name))
 
-    def _shares(self, root: str, driven: Mapping[str, Mapping[str, _Series]]) -> dict[str, float]:
+    def _shares(self, root: str, driven: Mapping[str, Mapping[str, Series]]) -> dict[str, float]:
         """Return each function that ``root`` drives, with the part of its calls that is root's."""
         shares, order = {root: 1.0}, [root]
         for caller in order:
@@ -147,14 +164,17 @@ class CallGraph:
         return shares
 
     def _finding(
-        self, root: str, driven: Mapping[str, _Series], shares: Mapping[str, float]
+        self, root: str, driven: Mapping[str, Series], shares: Mapping[str, float]
     ) -> Finding:
         counts = self._work(root)
-        if not self._is_superlinear(counts) and not self._is_superlinear(self._loops(root)):
+        grows = self._superlinear.holds(counts, self._parts(root)) or self._has_growing_loop(root)
+        if not grows:
             counts = _plus(counts, *driven.values())  # The loop is in C, as in sorted() or map().
         cost = {name: share * self._work(name)[-1] for name, share in shares.items()}
         real = projection.real_size(self._sizes, [profile.nodes for profile in self._profiles])
-        shape, projected = projection.project(self._sizes, counts, real)
+        degree = self._superlinear.degree
+        least = max(map(degree, self._parts(root)), default=0)
+        shape, projected = projection.project(self._sizes, counts, real, degree(counts), least)
         helpers = sorted(cost.keys() - {root}, key=lambda n: (n not in driven, -cost[n], n))
         return Finding(
             target=root,

@@ -4,47 +4,128 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from pytest_lowerbudget._errors import MeasurementError
-from pytest_lowerbudget._measurement import Charge, Counts
-from pytest_lowerbudget._verdict import growth
+from pytest_lowerbudget._measurement import Charge, Measurement
+from pytest_lowerbudget._verdict import growth, likely
 from pytest_lowerbudget._verdict.explain import increases, where
-from pytest_lowerbudget._verdict.growth import Bound, Growth
+from pytest_lowerbudget._verdict.growth import Bound, Growth, Verdict
+from pytest_lowerbudget._verdict.sampling import Samples
 
+_WOBBLING_COUNTER = "steps"
 _MOST_MIXES = 256
+_RUNAWAY = 100, 1_000_000
+"""No larger size follows a count of so many times that at the first sizes, and of so many."""
 
 
-def failure(
-    counter: str, bound: Bound, sizes: Sequence[int], runs: Sequence[Sequence[Counts]], advice: str
-) -> str:
-    """Return why the counter is beyond its bound, or nothing. ``runs`` are by size."""
-    seen = [sorted({run.total(counter) for run in repeats}) for repeats in runs]
-    table = list(_table(counter, sizes, seen))
-    mixes = [
-        *itertools.islice(itertools.product(*seen), _MOST_MIXES),
-        *zip(*_ends(seen), strict=True),
-    ]
-    verdicts = {growth.judge(bound, sizes, counts) for counts in set(mixes)}
-    if verdicts == {Growth.WITHIN}:
-        return ""
-    if len(verdicts) > 1:
-        head = f"{counter} varies between runs by enough to change whether it is {bound.name}"
-        tail = "  Seed what is random, or declare what is cached with one_time_setup."
-        raise MeasurementError("\n".join([head, *table, tail]))
-    if verdicts == {Growth.UNCLEAR}:
-        head = f"{counter} is {bound.name} except at the largest size: a step, or new growth"
-        tail = f"  Add a larger size, such as {2 * sizes[-1]}, to tell which."
-        raise MeasurementError("\n".join([head, *table, tail]))
-    charges = [repeats[-1].of(counter) for repeats in runs]
-    return "\n".join(
-        [
-            f"{counter} grows faster than {bound.name}",
-            *table,
-            f"  What grew from n = {sizes[0]} to n = {sizes[-1]}:",
-            *where(_culprits(bound, sizes, charges), sign="+"),
-            f"  {advice or 'Do the work once, outside the loop, and keep the answer.'}",
+@dataclass(frozen=True)
+class Claim:
+    """That a counter meets a bound. Each answer is from the runs that the samples hold by then."""
+
+    counter: str
+    bound: Bound
+    advice: str
+    runs: Samples[list[Measurement]]
+
+    def counts(self) -> tuple[int, ...]:
+        return tuple(repeats[-1].total(self.counter) for repeats in self.runs.values)
+
+    def wants_more(self) -> bool:
+        """Whether a further size could change the verdict, and would end in a bearable time."""
+        factor, floor = _RUNAWAY
+        at_first = self.runs.by_size[self.runs.first[-1]][-1].total(self.counter)
+        if max(self.counts()) > max(factor * at_first, floor):
+            return False
+        return any(verdict.is_open for verdict in self._verdicts()) and not self._varies_at_first()
+
+    def failure(self) -> str:
+        """Return why the counter is beyond its bound, or nothing. Raise if there is no verdict."""
+        verdicts = self._verdicts()
+        found = {verdict.growth for verdict in verdicts}
+        name, sizes = self.bound.name, self.runs.sizes
+        if len(found) > 1 or self._varies_at_first():
+            head = f"varies between runs by enough to change whether it is {name}"
+            tail = "Seed what is random, or declare what is cached with one_time_setup."
+            raise MeasurementError(self._message(head, tail))
+        if found == {Growth.WITHIN}:
+            return ""
+        if found == {Growth.UNCLEAR}:
+            raise MeasurementError(self._unclear())
+        places = where(self._culprits(), sign="+")
+        lines = [
+            self._message(
+                f"grows faster than {name}", f"What grew from n = {sizes[0]} to n = {sizes[-1]}:"
+            ),
+            *places,
+            f"  {self.advice or 'Do the work once, outside the loop, and keep the answer.'}",
         ]
-    )
+        if verdicts[0].is_open and not self.runs.are_given and self.runs.errors:
+            lines.append(f"  Layers of mixed kinds can look the same. {self.runs.way_out()}")
+        elif verdicts[0].is_open and self.runs.are_given:
+            lines.append("  If the layers are of mixed kinds, leave sizes= out to measure more.")
+        return "\n".join(lines)
+
+    def doubt(self) -> str:
+        """Return what a pass leaves open, or nothing."""
+        if not any(verdict.is_doubtful for verdict in self._verdicts()):
+            return ""
+        head = f"passes as {self.bound.name}, but these sizes do not rule out faster growth"
+        return self._message(head, self.runs.way_out())
+
+    def _seen(self) -> list[list[int]]:
+        return [sorted({run.total(self.counter) for run in runs}) for runs in self.runs.values]
+
+    def _verdicts(self) -> list[Verdict]:
+        """Judge the lowest counts and the highest. Steps always differ, so take the last of them."""
+        ends = list(dict.fromkeys(zip(*_ends(self._seen()), strict=True)))
+        if self._only_wobbles():
+            counts, repeatable = self.counts(), len(ends) == 1
+            return [Verdict(self.bound, self.runs, counts, wobbles=True, repeatable=repeatable)]
+        return [Verdict(self.bound, self.runs, counts) for counts in ends]
+
+    def _only_wobbles(self) -> bool:
+        return self.counter == _WOBBLING_COUNTER and all(
+            high - low <= 2 * growth.WOBBLE * high for low, high in _ends(self._seen())
+        )
+
+    def _varies_at_first(self) -> bool:
+        """Whether the verdict on the first sizes depends on which run is taken at each."""
+        first = self.runs.first
+        seen = [s for n, s in zip(self.runs.sizes, self._seen(), strict=True) if n in first]
+        mixes = {
+            *itertools.islice(itertools.product(*seen), _MOST_MIXES),
+            *zip(*_ends(seen), strict=True),
+        }
+        if len(mixes) == 1 or self._only_wobbles():
+            return False
+        return len({growth.judge(self.bound, first, counts) for counts in mixes}) > 1
+
+    def _unclear(self) -> str:
+        name, sizes = self.bound.name, self.runs.sizes
+        if likely.is_out_only_at_the_end(self.bound, list(zip(sizes, self.counts(), strict=True))):
+            head = f"is {name} except at the largest size: a step, or new growth"
+            tail = f"Add a larger size, such as {2 * sizes[-1]}, to tell which."
+            return self._message(head, self.runs.way_out() if self.runs.errors else tail)
+        head = f"is too uneven to tell whether it is {name}"
+        return self._message(head, self.runs.way_out())
+
+    def _message(self, head: str, tail: str) -> str:
+        table = _table(self.counter, self.runs.sizes, self._seen())
+        return "\n".join([f"{self.counter} {head}", *table, f"  {tail}"])
+
+    def _culprits(self) -> list[Charge]:
+        """Keep the call sites that are beyond the bound by themselves, or else all that grew."""
+        charges = [repeats[-1].of(self.counter) for repeats in self.runs.values]
+        grown = increases(charges[0], charges[-1])
+        amounts = [{charge[:-1]: charge.amount for charge in at_size} for at_size in charges]
+        wobbles = self.counter == _WOBBLING_COUNTER
+
+        def is_beyond(charge: Charge) -> bool:
+            counts = [at_size.get(charge[:-1], 0) for at_size in amounts]
+            return Verdict(self.bound, self.runs, counts, wobbles=wobbles).growth is Growth.BEYOND
+
+        return list(filter(is_beyond, grown)) or grown
 
 
 def _ends(seen: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
@@ -56,17 +137,3 @@ def _table(counter: str, sizes: Sequence[int], seen: Sequence[Sequence[int]]) ->
     columns = [("n", counter), *zip(map(str, sizes), cells, strict=True)]
     for line in (0, 1):
         yield "  " + "  ".join(column[line].rjust(max(map(len, column))) for column in columns)
-
-
-def _culprits(
-    bound: Bound, sizes: Sequence[int], charges: Sequence[Sequence[Charge]]
-) -> list[Charge]:
-    """Keep the call sites that are beyond the bound by themselves, or else all that grew."""
-    grown = increases(charges[0], charges[-1])
-    amounts = [{charge[:-1]: charge.amount for charge in at_size} for at_size in charges]
-
-    def is_beyond(charge: Charge) -> bool:
-        counts = [at_size.get(charge[:-1], 0) for at_size in amounts]
-        return growth.judge(bound, sizes, counts) is Growth.BEYOND
-
-    return list(filter(is_beyond, grown)) or grown
