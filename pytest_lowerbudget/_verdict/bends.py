@@ -32,7 +32,7 @@ def excess(terms: Terms, points: Points, wobble: float = 0) -> Fraction | float:
 
 def misfit(terms: Terms, points: Points) -> Fraction | float:
     """Return the same for bends in either direction."""
-    return max(map(abs, _bends(terms, points)), default=math.inf)
+    return max((max(bend, -bend) for bend in _bends(terms, points)), default=math.inf)
 
 
 def fits(terms: Terms, points: Points) -> bool:

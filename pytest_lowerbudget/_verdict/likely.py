@@ -63,10 +63,17 @@ def has_faster_power(bound: Bound, points: Points) -> bool:
     """Whether the next power of n explains the counts exactly, and is more than jitter."""
     degree = bound.next_degree
     leading = leading_coefficient(points, degree)
-    return leading > 0 and (
-        leading * math.factorial(degree) >= 1
-        or all((leading * size**degree).denominator == 1 for size, _ in points)
-        or bends.excess(bound.powers, points) > JITTER
+    if leading <= 0:
+        return False
+    if leading * math.factorial(degree) >= 1 or bends.excess(bound.powers, points) > JITTER:
+        return True
+    # It is as faint as jitter. But jitter seldom leaves whole numbers, as n * n // 100 would.
+    parts = [(size, leading * size**degree) for size, _ in points]
+    rest = [
+        (size, count - int(part)) for (size, part), (_, count) in zip(parts, points, strict=True)
+    ]
+    return all(part.denominator == 1 for _, part in parts) and all(
+        map(float.is_integer, bends.slopes(rest))
     )
 
 

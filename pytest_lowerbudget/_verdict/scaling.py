@@ -15,8 +15,8 @@ from pytest_lowerbudget._verdict.sampling import Samples
 
 _WOBBLING_COUNTER = "steps"
 _MOST_MIXES = 256
-_RUNAWAY = 100, 1_000_000
-"""No larger size follows a count of so many times that at the first sizes, and of so many."""
+_RUNAWAY = 4, 100_000
+"""No larger size follows a count that has outrun this power of n, and is above so many."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,10 @@ class Claim:
 
     def wants_more(self) -> bool:
         """Whether a further size could change the verdict, and would end in a bearable time."""
-        factor, floor = _RUNAWAY
-        at_first = self.runs.by_size[self.runs.first[-1]][-1].total(self.counter)
-        if max(self.counts()) > max(factor * at_first, floor):
+        power, floor = _RUNAWAY
+        counts, first, largest = self.counts(), self.runs.first[-1], self.runs.sizes[-1]
+        at_first = counts[self.runs.sizes.index(first)]
+        if counts[-1] > max(at_first * (largest / first) ** power, floor):
             return False
         return any(verdict.is_open for verdict in self._verdicts()) and not self._varies_at_first()
 
@@ -77,7 +78,7 @@ class Claim:
         return [sorted({run.total(self.counter) for run in runs}) for runs in self.runs.values]
 
     def _verdicts(self) -> list[Verdict]:
-        """Judge the lowest counts and the highest. Steps always differ, so take the last of them."""
+        """Judge the lowest counts and the highest. Of steps that only wobble, judge the last."""
         ends = list(dict.fromkeys(zip(*_ends(self._seen()), strict=True)))
         if self._only_wobbles():
             counts, repeatable = self.counts(), len(ends) == 1

@@ -20,6 +20,7 @@ from pytest_lowerbudget._verdict.bounds import QUADRATIC
 
 _ROUNDING = 1e-18
 _MOST_OF_THE_SCATTER = 0.8
+_Counts = Sequence[int]
 _Vector = Sequence[float]
 
 
@@ -87,7 +88,7 @@ def without_stairs(points: Points) -> Points:
 
 
 @functools.lru_cache(maxsize=64)
-def _stairs_at(sizes: tuple[int, ...]) -> tuple[_Gains, list[tuple[Sequence[int], _Vector, float]]]:
+def _stairs_at(sizes: tuple[int, ...]) -> tuple[_Gains, Sequence[tuple[_Counts, _Vector, float]]]:
     """List the stairs with four jumps or more, each with the direction and length of its gains."""
     gains, known = _Gains(QUADRATIC.terms, sizes), []
     for stairs in patterns.stairs(sizes):

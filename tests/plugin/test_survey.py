@@ -1,9 +1,12 @@
 """The survey, on planted faults."""
 
 import gc
+import math
+import random
 import subprocess
 import sys
 import threading
+from collections import Counter
 
 import pytest
 
@@ -14,6 +17,12 @@ from pytest_lowerbudget import (
     count_calls,
     survey,
 )
+from pytest_lowerbudget._survey.findings import CallGraph
+from pytest_lowerbudget._survey.profile import Profile
+from pytest_lowerbudget._verdict.sampling import Samples
+from tests.plugin import series
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def name(function):
@@ -193,3 +202,110 @@ def test_an_error_in_the_workload_comes_through():
 def test_a_survey_of_nothing_does_not_pass(build, keywords, message):
     with pytest.raises(MeasurementError, match=message):
         assert_survey(build, **keywords)
+
+
+def spinning(count, built):
+    def build(n):
+        built.append(n)
+        return lambda: spin(count(n))
+
+    return build
+
+
+def every_eighth_scans(n):
+    return 40 * n + n * (n // 8)
+
+
+def test_a_clear_survey_builds_no_further_size():
+    built = []
+    assert len(survey(spinning(lambda n: n * n, built))) == 1
+    assert built == [4, 4, 8, 16, 32]
+
+
+@pytest.mark.parametrize(
+    "count", [every_eighth_scans, lambda n: math.comb(n // 6, 2), lambda n: n * n // 7]
+)
+def test_further_sizes_show_a_sparse_quadratic(count):
+    built = []
+    (finding,) = survey(spinning(count, built))
+    assert (finding.target, finding.growth) == (name(spin), "O(n^2)")
+    assert finding.sizes == tuple(sorted(set(built)))
+    assert len(finding.sizes) == len(finding.counts) == len(finding.calls) > 4
+
+
+@pytest.mark.parametrize("family", [series.stairs, series.mixed_layers])
+def test_stairs_and_mixed_layers_give_no_finding(family):
+    for count in series.drawn(family, 10):
+        assert survey(spinning(count, [])) == []
+
+
+def test_given_sizes_are_the_only_ones_and_warn_of_what_they_leave_open():
+    built = []
+    with pytest.warns(RuntimeWarning, match=r"spin\. These further sizes would decide: 2, 5"):
+        assert survey(spinning(every_eighth_scans, built), sizes=(4, 8, 16, 32)) == []
+    assert built == [4, 4, 8, 16, 32]
+
+
+def test_a_further_size_at_the_step_limit_is_no_finding():
+    count = series.layers(random.Random(1), [5, 12, 40])
+    with pytest.warns(RuntimeWarning, match="n = 41 could not be measured.*step limit"):
+        assert survey(spinning(count, []), step_limit=count(32) + 1) == []
+
+
+def test_further_sizes_of_a_survey_are_not_charged_to_the_test():
+    def build(n):
+        leaf(n)
+        return lambda: (leaf(n), spin(every_eighth_scans(n)))
+
+    with count_calls(leaf) as calls:
+        survey(build)
+    assert calls[leaf] == 10
+
+
+@pytest.mark.parametrize(
+    ("count", "growth"),
+    [
+        (lambda n: math.comb(n, 2), "O(n^2)"),
+        (lambda n: 9 * math.comb(n - 1, 2), "O(n^2)"),
+        (lambda n: 22 * n + 4 * n * n if n > 1 else 0, None),
+        (lambda n: 12 * n + 5 * n * n if n > 1 else 5, "O(n^2)"),
+        (lambda n: 800 * n + 20 * n * n - 38 * (n == 1), "O(n^2)"),
+        (lambda n: 900 * n + n**3, "O(n^3)"),
+        (lambda n: 3**n, "exponential"),
+    ],
+)
+def test_a_shape_is_not_read_from_one_odd_count(count, growth):
+    build = spinning(count, [])
+    if growth is None:
+        with pytest.warns(RuntimeWarning, match="does not rule out"):
+            survey(build, sizes=(1, 2, 4, 8))
+    else:
+        assert [finding.growth for finding in survey(build, sizes=(1, 2, 4, 8))] == [growth]
+
+
+def graph_of(sizes, **loops):
+    """Make up profiles from each function's loop steps, by pass and then by size."""
+    samples = Samples(sizes, are_given=False)
+    for index, size in enumerate(sizes):
+        profile = samples.by_size[size] = Profile(loops=Counter(rest=200_000 * size))
+        for function, by_pass in loops.items():
+            for blame, counts in by_pass.items():
+                profile.loops[function] += counts[index]
+                profile.by_pass[function][blame] += counts[index]
+    return CallGraph(samples)
+
+
+def test_a_fault_in_one_pass_is_not_hidden_by_a_pass_that_treats_one_layer_apart():
+    by_pass = {"Fold": (147, 366, 1113, 3843), "Others": (8445, 11949, 18319, 31059)}
+    graph = graph_of((1, 2, 4, 8), generate=by_pass)
+    (finding,) = graph.findings()
+    assert (finding.target, finding.growth, graph.is_open()) == ("generate", "O(n^2)", False)
+
+
+def test_small_wobbles_in_many_functions_cost_nothing_and_find_nothing():
+    rng, sizes = random.Random(0), (4, 8, 16, 32)
+    loops = {
+        f"f{i}": {"Pass": [50 + i * n + rng.choice([0, 4]) for n in sizes]} for i in range(300)
+    }
+    graph = graph_of(sizes, **loops)
+    assert (graph.findings(), graph.is_open(), graph.doubtful()) == ([], False, [])
