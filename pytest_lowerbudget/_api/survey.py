@@ -47,16 +47,35 @@ def survey(
     open. With ``sizes`` it builds no other, and warns of what they leave open.
     """
     __tracebackhide__ = True
+    return _recorded(build, sizes, step_limit, accepted=[])
+
+
+def _recorded(
+    build: Callable[[int], runs.Run],
+    sizes: Iterable[int] | None,
+    step_limit: int,
+    accepted: list[str],
+) -> list[Finding]:
+    __tracebackhide__ = True
     rising = growth.check_sizes(
         default_sizes(build) if sizes is None else sizes, growth.LINEAR.fewest_sizes
     )
     if type(step_limit) is not int or step_limit < 1:
         raise MeasurementError(f"step_limit= must be a whole number above 0, not {step_limit!r}")
 
-    findings = _findings(build, Samples(rising, are_given=sizes is not None), step_limit)
+    samples: Samples[Profile] = Samples(rising, are_given=sizes is not None)
+    findings, doubtful = _findings(build, samples, step_limit)
+    warn_of_unseen(found.unseen for found in samples.values)
+    reported = {name for finding in findings for name in (finding.target, *finding.helpers)}
+    if unknown := [n for n in doubtful if n not in reported and not _is_among(n, accepted)]:
+        warnings.warn(_doubt(unknown, samples), RuntimeWarning, stacklevel=4)
     found = tuple(_result(finding, rising) for finding in findings)
     _context.current().surveys.append(SurveyResult(rising, found))
     return findings
+
+
+def _is_among(target: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(target, pattern) for pattern in patterns)
 
 
 def _result(f: Finding, asked: tuple[int, ...]) -> FindingResult:
@@ -67,7 +86,8 @@ def _result(f: Finding, asked: tuple[int, ...]) -> FindingResult:
 
 def _findings(
     build: Callable[[int], runs.Run], samples: Samples[Profile], step_limit: int
-) -> list[Finding]:
+) -> tuple[list[Finding], list[str]]:
+    """Fill in the samples. Returns the findings, and the functions that stay in doubt."""
     __tracebackhide__ = True
     first, profiles = samples.first, samples.by_size
 
@@ -84,12 +104,11 @@ def _findings(
         return found
 
     if (warm_up := watched(first[0])).stopped_in:
-        return _up_to_the_stop({first[0]: warm_up})
+        return _up_to_the_stop({first[0]: warm_up}), []
     for size in first:
         profiles[size] = watched(size)
         if profiles[size].stopped_in:
-            return _up_to_the_stop(profiles)
-    warn_of_unseen(found.unseen for found in samples.values)
+            return _up_to_the_stop(profiles), []
     if (total := profiles[first[0]].total) == profiles[first[-1]].total:
         raise MeasurementError(
             f"the same {plural(total, 'step')} ran at n = {first[0]} and at "
@@ -98,9 +117,7 @@ def _findings(
         )
     samples.extend(further, lambda: CallGraph(samples).is_open())
     graph = CallGraph(samples)
-    if doubtful := graph.doubtful():
-        warnings.warn(_doubt(doubtful, samples), RuntimeWarning, stacklevel=4)
-    return graph.findings()
+    return graph.findings(), graph.doubtful()
 
 
 def _doubt(targets: list[str], samples: Samples[Profile]) -> str:
@@ -139,8 +156,8 @@ def assert_survey(
     if isinstance(accept, str):
         raise MeasurementError(f"accept= takes a list or a dict: write accept=[{accept!r}]")
     patterns = list(accept)
-    findings = survey(build, sizes=sizes, step_limit=step_limit)
-    new = [f for f in findings if not any(fnmatchcase(f.target, p) for p in patterns)]
+    findings = _recorded(build, sizes, step_limit, patterns)
+    new = [f for f in findings if not _is_among(f.target, patterns)]
     if new:
         lines = [f"the survey found {plural(len(new), 'function')} growing faster than the graph"]
         lines += [textwrap.indent(str(finding), "  ") for finding in new[:_SHOWN]]

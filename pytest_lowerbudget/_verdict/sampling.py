@@ -66,9 +66,8 @@ class Samples(Generic[_T]):
     def way_out(self) -> str:
         """Say which sizes would decide what these leave open."""
         if self.is_final:
-            largest = self.sizes[-1]
-            larger = ", ".join(str(largest * k) for k in (1, 2, 4, 8))
-            return f"That is the limit of work. Larger sizes would decide: sizes=({larger})."
+            larger = ", ".join(str(self.sizes[-1] * halves // 2) for halves in (3, 4, 6, 8))
+            return f"To decide, pass all these sizes as sizes=, and add {larger}."
         advice = f"These further sizes would decide: {', '.join(map(str, self.missing))}."
         if self.errors:
             size, error = next(iter(self.errors.items()))

@@ -246,6 +246,10 @@ def test_given_sizes_are_the_only_ones_and_warn_of_what_they_leave_open():
     assert built == [4, 4, 8, 16, 32]
 
 
+def test_what_is_accepted_raises_no_warning():
+    assert_survey(spinning(every_eighth_scans, []), sizes=(4, 8, 16, 32), accept=[name(spin)])
+
+
 def test_a_further_size_at_the_step_limit_is_no_finding():
     count = series.layers(random.Random(1), [5, 12, 40])
     with pytest.warns(RuntimeWarning, match="n = 41 could not be measured.*step limit"):
