@@ -86,7 +86,7 @@ class Superlinear:
     def _matters(self, points: Points) -> bool:
         is_large = bends.misfit(LINEAR.terms, points) > self._negligible
         if proof.has_faster_pattern(LINEAR, points):
-            return is_large or (_steepens(points) and bends.excess(LINEAR.terms, points) > JITTER)
+            return is_large or _curves_like_a_square(points)
         is_slow_start = bends.misfit(LINEAR.terms, points[1:]) <= self._negligible / 10
         return is_large and not is_slow_start and not _only_wobbles(points)
 
@@ -94,6 +94,12 @@ class Superlinear:
 def _steepens(points: Points) -> bool:
     first, second, third = bends.slopes(points[-4:])
     return 0 <= first < second < third
+
+
+def _curves_like_a_square(points: Points) -> bool:
+    """Whether the slope rises by more as the sizes get further apart, and by more than jitter."""
+    first, second, third = bends.slopes(points[-4:])
+    return 0 < second - first < third - second and bends.excess(LINEAR.terms, points) > JITTER
 
 
 def _only_wobbles(points: Points) -> bool:

@@ -311,5 +311,5 @@ def test_small_wobbles_in_many_functions_cost_nothing_and_find_nothing():
     loops = {
         f"f{i}": {"Pass": [50 + i * n + rng.choice([0, 4]) for n in sizes]} for i in range(300)
     }
-    graph = graph_of(sizes, **loops)
+    graph = graph_of(sizes, cache_keys={"Pass": (930, 960, 1035, 1200)}, **loops)
     assert (graph.findings(), graph.is_open(), graph.doubtful()) == ([], False, [])
