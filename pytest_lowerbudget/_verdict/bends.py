@@ -1,4 +1,4 @@
-"""How far counts are from a sum of terms, in exact arithmetic.
+"""How far counts are from a sum of terms.
 
 Counts at as many sizes as there are terms predict the count at another, and the *bend* is by how
 much the real count is above the prediction. The terms cancel exactly, so neither an offset nor a
@@ -22,7 +22,7 @@ Points = Sequence[tuple[int, int]]
 _MOST_POINTS = 9
 
 
-def excess(terms: Terms, points: Points, wobble: float = 0) -> Fraction | float:
+def excess(terms: Terms, points: Points, wobble: float = 0) -> float:
     """Return how far each count would have to be off to explain every upward bend.
 
     That is on top of ``wobble``, the share of itself by which a count may be off anyway.
@@ -30,9 +30,9 @@ def excess(terms: Terms, points: Points, wobble: float = 0) -> Fraction | float:
     return max(_bends(terms, points, wobble), default=0)
 
 
-def misfit(terms: Terms, points: Points) -> Fraction | float:
+def misfit(terms: Terms, points: Points) -> float:
     """Return the same for bends in either direction."""
-    return max((max(bend, -bend) for bend in _bends(terms, points)), default=math.inf)
+    return max(map(abs, _bends(terms, points)), default=math.inf)
 
 
 def fits(terms: Terms, points: Points) -> bool:
@@ -86,7 +86,7 @@ def _difference_rows(terms: Terms, sizes: tuple[int, ...]) -> list[tuple[int, ..
 
 def _bends(
     terms: Terms, points: Points, wobble: float = 0, neighbours_only: bool = False
-) -> Iterator[Fraction | float]:
+) -> Iterator[float]:
     """Yield the bend of each choice of sizes, shared out among the counts that enter it."""
     length = len(terms) + 1
     choices: Iterator[Points] = itertools.combinations(thinned(points), length)
@@ -99,8 +99,8 @@ def _bends(
                 parts = [-w * c for w, (_, c) in zip(numerators, known, strict=True)]
                 parts.append(denominator * count)
                 spread = denominator + sum(map(abs, numerators))
-                bend = Fraction(sum(parts), spread)
-                yield bend - wobble * sum(map(abs, parts)) / spread if wobble else bend
+                allowed = wobble * sum(map(abs, parts)) if wobble else 0
+                yield (sum(parts) - allowed) / spread
                 break
             # These sizes are all on one side of a step: predict another from the rest.
             *known, (size, count) = (size, count), *known

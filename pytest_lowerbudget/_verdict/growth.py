@@ -19,12 +19,11 @@ from pytest_lowerbudget._verdict.bounds import (
     check_sizes,
     parse_bound,
 )
-from pytest_lowerbudget._verdict.likely import JITTER, Growth
+from pytest_lowerbudget._verdict.likely import JITTER, ROUNDING, Growth
 from pytest_lowerbudget._verdict.sampling import Samples
 
 __all__ = ["BOUNDS", "LINEAR", "Bound", "Growth", "Verdict", "check_sizes", "judge", "parse_bound"]
 
-_ROUNDING = 0.5
 WOBBLE = 0.01
 """The share of itself by which a count of steps may be off, as loops follow hash order."""
 
@@ -89,7 +88,7 @@ class Verdict:
             return not bends.fits(bound.terms, points)
         if bound.degree > 1 and bends.excess(LINEAR.terms, points) > JITTER:
             # These bounds follow most of a faster curve, and leave only a small bend.
-            return bends.excess(bound.terms, points) > _ROUNDING
+            return bends.excess(bound.terms, points) > ROUNDING
         if points == self._first and _ends_in_line(bound, points):
             return False
         return bends.excess(bound.terms, points) > JITTER

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import enum
 import functools
-import itertools
 import math
 from fractions import Fraction
 
 from pytest_lowerbudget._verdict import bends
 from pytest_lowerbudget._verdict.bends import Points, Term, Terms
-from pytest_lowerbudget._verdict.bounds import CONSTANT, LINEAR, Bound
+from pytest_lowerbudget._verdict.bounds import CONSTANT, LINEAR, POWERS, Bound
 
+ROUNDING = 0.5
 JITTER = 2
 """By how much any count may be off without being taken for growth."""
 _MOST_JITTER = 8
@@ -47,16 +47,17 @@ def reading(bound: Bound, points: Points) -> Growth:
 
 
 def is_out_only_at_the_end(bound: Bound, points: Points) -> bool:
-    return bends.misfit(bound.terms, points[:-1]) <= Fraction(1, 2)
+    return bends.misfit(bound.terms, points[:-1]) <= ROUNDING
 
 
 def leading_coefficient(points: Points, degree: int) -> Fraction:
     """Return that of the polynomial which gives every count with a size to spare, or else 0."""
-    values = [Fraction(count) for _, count in points]
-    for order in range(1, degree + 1):
-        pairs = zip(itertools.pairwise(values), points, points[order:], strict=False)
-        values = [(b - a) / (high[0] - low[0]) for (a, b), low, high in pairs]
-    return values[0] if len(values) > 1 and len(set(values)) == 1 else Fraction(0)
+    sizes, counts = zip(*points, strict=True)
+    if len(points) < degree + 2 or any(bends.differences(POWERS[: degree + 1], sizes, counts)):
+        return Fraction(0)
+    lower = POWERS[:degree]
+    of_power = bends.differences(lower, sizes, [size**degree for size in sizes])
+    return Fraction(bends.differences(lower, sizes, counts)[0], of_power[0])
 
 
 def has_faster_power(bound: Bound, points: Points) -> bool:
@@ -95,7 +96,7 @@ def _creeps(points: Points) -> bool:
 
 def _is_explained_by(faster: Term, terms: Terms, points: Points) -> bool:
     """Whether one more term accounts for the counts to within rounding, and far better."""
-    most = min(Fraction(1, 2), bends.excess(terms, points) / 16)
+    most = min(ROUNDING, bends.excess(terms, points) / 16)
     return bends.misfit((*terms, faster), points) <= most
 
 
