@@ -7,40 +7,40 @@ import tempfile
 import time
 from pathlib import Path
 
-from pytest_lowerbudget._gate import baseline, compare, files
+from pytest_lowerbudget._files import baseline_file, json_file
+from pytest_lowerbudget._gate import by_total
 from pytest_lowerbudget._gate.baseline import Baseline
-from pytest_lowerbudget._gate.reports import as_report
-from pytest_lowerbudget._records import Facts
+from pytest_lowerbudget._gate.verdicts import Environment
+from pytest_lowerbudget._results import Count, Counts
 
-COUNTERS = ["recompile", "retrace"]
+COUNTERS = ("recompile", "retrace")
 
 
 def made_up(tests: int, facts: int, *, regressed: bool) -> Baseline:
     """One test in 100 differs between the two."""
 
-    def entry(test: int) -> Facts:
+    def entry(test: int) -> Counts:
         count = 1 + test % 7 + (regressed and test % 100 == 0)
         passes = range(facts // len(COUNTERS) - 1)
-        by_pass = {f"{name} in BackendPassNumber{p}": count for name in COUNTERS for p in passes}
-        return by_pass | dict.fromkeys(COUNTERS, count * len(passes))
+        by_pass = {f"BackendPassNumber{p}": count for p in passes}
+        return dict.fromkeys(COUNTERS, Count(count * len(passes), by_pass, {}))
 
     entries = {f"ops/test_op{t // 100}.py::test_lowering[case{t}]": entry(t) for t in range(tests)}
-    return Baseline(False, {}, COUNTERS, tests=entries)
+    return Baseline(Environment(fastpasses=False), COUNTERS, tests=entries)
 
 
 def measure(path: Path, tests: int, facts: int) -> list[float]:
-    files.replace(path, baseline.text(made_up(tests, facts, regressed=False)))
+    json_file.replace(path, baseline_file.text(made_up(tests, facts, regressed=False)))
     new = made_up(tests, facts, regressed=True)
-    records = as_report(new)["tests"]
+    results = new.as_report().results
     marks = [time.perf_counter()]
-    old = baseline.load(path)
+    old = baseline_file.load(path)
     marks.append(time.perf_counter())
-    for key, record in records.items():
-        compare.judge(old, key, record)
+    verdicts = [by_total.judge(old, key, result) for key, result in results.items()]
     marks.append(time.perf_counter())
-    files.replace(path, baseline.text(new))
+    json_file.replace(path, baseline_file.text(new))
     marks.append(time.perf_counter())
-    assert sum(record["gate"] == "regressed" for record in records.values()) == tests // 100
+    assert sum(verdict.status == "regressed" for verdict in verdicts) == tests // 100
     return [marks[i + 1] - marks[i] for i in range(3)]
 
 

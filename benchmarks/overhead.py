@@ -1,52 +1,57 @@
 """What counting costs: ``python -m benchmarks.overhead``.
 
-Times one real lowering unwatched, under every named counter, under cProfile and under mock spies,
-in turn. Then times pytest's start with and without the plugin.
+Times a real lowering unwatched, under every named counter, and under steps as well, in turn. Then
+times tests that do nothing, with and without ``--lowerbudget``.
 """
 
 from __future__ import annotations
 
 import argparse
-import cProfile
 import gc
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from benchmarks import lowering_cases
 from pytest_lowerbudget import count_calls
-from pytest_lowerbudget._catalogue.counters import BUILT_IN
-from pytest_lowerbudget._watching import hooks, monitoring, rewriting, sites, targets
-
-
-@contextmanager
-def spies() -> Iterator[None]:
-    """Spy on the counters' functions by name, which misses those that were imported earlier."""
-    paths = {path for counter in BUILT_IN for path in counter.targets if isinstance(path, str)}
-    with ExitStack() as stack:
-        for path in sorted(path for path in paths if path.partition(":")[0] in sys.modules):
-            real = targets.look_up(path)
-            function = real.fget if isinstance(real, property) else real
-            spy = mock.create_autospec(
-                getattr(function, "__wrapped__", function), side_effect=function
-            )
-            new = property(spy) if isinstance(real, property) else spy
-            stack.enter_context(mock.patch(path.replace(":", "."), new))
-        yield
-
+from pytest_lowerbudget._catalogue.registry import Registry
+from pytest_lowerbudget._watching import hooks, monitoring, probes
 
 WATCHERS: dict[str, Callable[[], AbstractContextManager[object]]] = {
     "unwatched": nullcontext,
-    "every counter": count_calls,
-    "mock spies": spies,
-    "cProfile": cProfile.Profile,
+    "named counters": count_calls,
+    "named counters and steps": lambda: count_calls(*Registry().counters),
+}
+
+IDLE_TESTS = 1000
+IDLE = f"""
+import time
+import pytest
+import executorch.exir
+{{imports}}
+
+@pytest.fixture(scope="session", autouse=True)
+def timed():
+    start = time.process_time()
+    yield
+    open("seconds", "w").write(str(time.process_time() - start))
+
+@pytest.mark.parametrize("n", range({IDLE_TESTS}))
+def test_nothing(n):
+    pass
+"""
+IMPORTS = {
+    "executorch.exir": "",
+    "XNNPACK, Arm and Vulkan": "import executorch.backends.arm.tosa.partitioner, "
+    "executorch.backends.vulkan.partitioner.vulkan_partitioner, "
+    "executorch.backends.xnnpack.partition.xnnpack_partitioner",
 }
 
 
@@ -64,9 +69,11 @@ def own_share(run: Callable[[], object]) -> float:
 
         return call
 
-    events = rewriting if hooks.REWRITES else monitoring
     block, start = count_calls(), time.thread_time()
-    with mock.patch.multiple(events, started=timed(sites.started), ended=timed(sites.ended)):
+    with ExitStack() as stack:
+        for core in (monitoring, probes):
+            listeners: Any = {"started": timed(hooks.started), "ended": timed(hooks.ended)}
+            stack.enter_context(mock.patch.multiple(core, **listeners))
         timed(block.__enter__)()
         run()
         timed(block.__exit__)(None, None, None)
@@ -78,53 +85,46 @@ def lowering(case: str, rounds: int) -> None:
         program = lowering_cases.export(case)
         return lambda: lowering_cases.lower(case, program, lambda stage: nullcontext())
 
-    with count_calls():
-        build()()
+    build()()
     gc.freeze()
     times: dict[str, list[float]] = {name: [] for name in WATCHERS}
     for turn in range(rounds):
-        for name in list(WATCHERS)[:: 1 if turn % 2 else -1]:
-            if turn == 0 or name in ("unwatched", "every counter"):
-                run = build()
-                gc.collect()
-                start = time.process_time()
-                with WATCHERS[name]():
-                    run()
-                times[name].append(time.process_time() - start)
-    print("| watched by | median s | added |\n|---|--:|--:|")
+        for name in list(WATCHERS)[:: -1 if turn % 2 else 1]:
+            run = build()
+            gc.collect()
+            start = time.process_time()
+            with WATCHERS[name]():
+                run()
+            times[name].append(time.process_time() - start)
+    print(f"| {case}, watched by | median s | ratio | lowest and highest |\n|---|--:|--:|--:|")
     for name, own in times.items():
-        added = statistics.median(a / b - 1 for a, b in zip(own, times["unwatched"], strict=False))
-        print(f"| {name} | {statistics.median(own):.2f} | {added:.1%} |")
-    share = statistics.median(own_share(build()) for _ in range(3))
-    print(f"\nin the plugin's own code, under every counter: {share:.1%}")
+        ratios = sorted(a / b for a, b in zip(own, times["unwatched"], strict=True))
+        middle, spread = statistics.median(ratios), f"{ratios[0]:.2f}, {ratios[-1]:.2f}"
+        print(f"| {name} | {statistics.median(own):.2f} | {middle:.2f} | {spread} |")
+    print(f"\nin the plugin's own code, under the named counters: {own_share(build()):.1%}\n")
 
 
-def start_up(rounds: int) -> None:
-    environment = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    times: list[list[float]] = [[], []]
-    with tempfile.TemporaryDirectory() as folder:
-        test = "import sys\ndef test_it(): assert 'torch' not in sys.modules"
-        Path(folder, "test_it.py").write_text(test)
-        for _ in range(rounds):
-            for own, flags in zip(times, ([], ["-p", "pytest_lowerbudget._plugin"]), strict=True):
-                start = time.perf_counter()
-                command = [sys.executable, "-m", "pytest", *flags]
-                subprocess.run(
-                    command, cwd=folder, env=environment, capture_output=True, check=True
-                )
-                own.append(1000 * (time.perf_counter() - start))
-    without, loaded = map(statistics.median, times)
-    print(f"\npytest on one test: {without:.0f} ms, and {loaded - without:+.0f} ms with the plugin")
+def idle_tests() -> None:
+    print("| imported | ms a test | with --lowerbudget | added |\n|---|--:|--:|--:|")
+    for name, imports in IMPORTS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "test_idle.py").write_text(IDLE.format(imports=imports))
+            each = []
+            for flags in ([], ["--lowerbudget"]):
+                command = [sys.executable, "-m", "pytest", "-q", *flags]
+                subprocess.run(command, cwd=folder, capture_output=True, check=True)
+                each.append(1000 * float(Path(folder, "seconds").read_text()) / IDLE_TESTS)
+        print(f"| {name} | {each[0]:.1f} | {each[1]:.1f} | {each[1] - each[0]:.1f} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5, help="0 leaves the lowering out")
     parser.add_argument("--case", choices=lowering_cases.CASES, default="resnet18-xnnpack")
     options = parser.parse_args()
-    lowering(options.case, options.rounds)
-    start_up(3 * options.rounds)
+    if options.rounds:
+        lowering(options.case, options.rounds)
+    idle_tests()
 
 
 if __name__ == "__main__":

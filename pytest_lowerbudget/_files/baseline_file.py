@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 from pytest_lowerbudget._errors import suggestion
 from pytest_lowerbudget._files import facts, json_file, shapes
 from pytest_lowerbudget._files.json_file import Document
+from pytest_lowerbudget._garbage import without_collection
 from pytest_lowerbudget._gate.baseline import EVERY_COUNTER, Baseline, Tolerance
 from pytest_lowerbudget._gate.verdicts import Environment
 from pytest_lowerbudget._results import ZERO_IF_ABSENT
@@ -44,6 +45,7 @@ def read(path: Path) -> Document:
     return json_file.read(path, _HOW_TO_RESOLVE)
 
 
+@without_collection()
 def parse(document: Document) -> Baseline:
     data = document.data
     if isinstance(data, dict) and data.get("kind") == "report":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 
 from pytest_lowerbudget._gate import shifts
 from pytest_lowerbudget._gate.baseline import Baseline
@@ -69,8 +70,8 @@ def _renames(
             own = shifts.in_place(old, was, telling)
             alike = [p for p in come if shifts.in_place(new, p, telling) == own]
             if own and alike:
-                names[was] = alike[0]
-                come.remove(alike[0])
+                names[was] = get_close_matches(was, alike, n=1, cutoff=0)[0]
+                come.remove(names[was])
     return names
 
 

@@ -31,6 +31,8 @@ class GatedRun(abc.ABC):
         self._verdicts: dict[str, Verdict] = {}
         self._finished: set[str] = set()
         self._stale: list[str] = []
+        self._paths: dict[str, tuple[str, str]] = {}
+        """Each file's, from the root and from here. Later a test may fake the file system."""
 
     @property
     @abc.abstractmethod
@@ -74,12 +76,17 @@ class GatedRun(abc.ABC):
             )
             self._locate(collected, rootdir)
             self._collected = collected
+            self._paths = {file: self._paths_of(file) for file in collected["tests"]}
+
+    def _paths_of(self, file: str) -> tuple[str, str]:
+        path = self._origin / file
+        return self._paths.get(file) or (relative(path, self._root), relative(path, self._here))
 
     def path_of(self, file: str) -> str:
-        return relative(self._origin / file, self._here)
+        return self._paths_of(file)[1]
 
     def _key(self, file: str, name: str) -> str:
-        return f"{relative(self._origin / file, self._root)}::{name}"
+        return f"{self._paths_of(file)[0]}::{name}"
 
     def _keys(self, collected: Collected) -> list[str]:
         return [self._key(f, name) for f, names in collected["tests"].items() for name in names]

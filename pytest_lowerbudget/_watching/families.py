@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from types import FrameType, FunctionType
 from typing import Any
+from weakref import WeakSet
 
 from pytest_lowerbudget._errors import MeasurementError
 from pytest_lowerbudget._watching import frames, targets
@@ -25,15 +26,26 @@ class Family:
     """Reports each of the named methods, or each of all, once."""
 
     def __init__(
-        self, watcher: Watcher, root: type, names: Collection[str] | None, found: Found
+        self,
+        watcher: Watcher,
+        root: type,
+        names: Collection[str] | None,
+        found: Found,
+        required: bool,
     ) -> None:
         self._watcher, self._root, self._names, self._found = watcher, root, names, found
+        self.required = required
         self._seen: dict[int, object] = {}
+        self._made_in_tests: WeakSet[type] = WeakSet()
+        """To watch these in each later test, for blame alone, would keep them from being freed."""
         _announce_subclasses(root, watcher)
 
     def scan(self, report: Found | None = None) -> None:
         """Look at every class there is now."""
-        self._scan({base: None for cls in descendants(self._root) for base in cls.__mro__}, report)
+        classes = {base: None for cls in descendants(self._root) for base in cls.__mro__}
+        for cls in self._made_in_tests:
+            classes.pop(cls, None)
+        self._scan(classes, report)
 
     def scan_among(self, values: Collection[Any]) -> None:
         for value in values:
@@ -64,6 +76,8 @@ class Family:
 
     def _subclassed(self, frame: FrameType) -> OnExit:
         classes = frames.arguments(frame)[:1]
+        if not self.required and "<locals>" in classes[0].__qualname__:
+            self._made_in_tests.add(classes[0])
         return lambda _: self.scan_among(classes)
 
 

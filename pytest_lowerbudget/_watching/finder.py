@@ -37,7 +37,7 @@ class Finder:
         self._on_any_module: list[Callable[[str], None]] = []
         self._awaited: dict[Callable[[], None], tuple[str, bool]] = {}
         """By what resolves it, each required path that is not watched yet, and if it exists."""
-        self._families: list[tuple[Family, bool]] = []
+        self._families: list[Family] = []
         self._objects: list[tuple[object, int]] = []
         self._is_swept = False
 
@@ -62,7 +62,7 @@ class Finder:
         for resolve, (path, _) in list(self._awaited.items()):
             if _loaded(path.partition(":")[0]) is not None:
                 resolve()
-        for family, _ in self._families:
+        for family in self._families:
             family.scan()
         if not self._is_swept:
             self._is_swept = True
@@ -71,8 +71,8 @@ class Finder:
     def check(self, *, sweeps: bool) -> None:
         """After a measurement, tell the watcher of whatever may have run unwatched."""
         missed = self.watcher.missed
-        for family, required in self._families:
-            if required:
+        for family in self._families:
+            if family.required:
                 family.scan(lambda t: missed(t.name, "it was added to its class in mid-test"))
         for source, count in self._objects:
             with suppress(MeasurementError, KeyError):
@@ -163,8 +163,8 @@ class Finder:
         """Report the named methods, or all, of a class and of every subclass, now or later."""
         if not issubclass(type(root), type):
             raise MeasurementError(f"cannot watch the methods of {root!r}: it is not a class")
-        family = Family(self.watcher, root, names, found)
-        self._families.append((family, required))
+        family = Family(self.watcher, root, names, found, required)
+        self._families.append(family)
         family.scan()
         if required:  # Class decorators add methods after the class is announced.
             self._on_any_module.append(

@@ -72,6 +72,8 @@ def one_time_setup(function: _T) -> _T:
         raise MeasurementError(f"{function!r} is a generator or coroutine, so it has no inside")
     if source not in _declared:
         _declared[source] = None
+        for target in () if isinstance(source, str) else targets.of_object(source):
+            _histories[id(target.code), id(target.closure)] = _History(target)
         for setup in list(_open):
             setup.watch(source, needs_cache=False)
     return function
@@ -131,11 +133,11 @@ class Setup:
     def watch(self, source: object, *, needs_cache: bool) -> None:
         def found(target: Target) -> None:
             key = id(target.code), id(target.closure)
-            if key not in _histories or _histories[key].target.functions != target.functions:
-                _histories[key] = _History(target)
-            history = _histories[key]
+            history = _histories.setdefault(key, _History(target))
             value = source
-            if isinstance(source, str) and "<locals>" not in source:
+            if history.target.functions != target.functions:
+                value = None  # An earlier function of the same code, as a test makes them.
+            elif isinstance(source, str) and "<locals>" not in source:
                 value = targets.look_up(source)
             history.caches += [
                 x for x in layers_of(value) if isinstance(x, CACHE) and x not in history.caches

@@ -1,5 +1,6 @@
 """Each named counter on the real libraries, against an answer that shares no code with it."""
 
+import copy
 import sys
 from collections import Counter
 from contextlib import nullcontext
@@ -15,6 +16,7 @@ from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPa
 from torch._dynamo.eval_frame import set_code_exec_strategy
 from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse
+from torch._subclasses import FakeTensorMode
 from torch.ao.quantization.fx.utils import assert_and_get_unique_device
 from torch.testing._internal.two_tensor import TwoTensor
 from torchao.quantization import Int8WeightOnlyConfig, quantize_
@@ -38,8 +40,12 @@ FUNCTIONS = {
     "run_decompositions": ("run_decompositions", "export/exported_program.py"),
     "is_param_node": ("is_param_node", ""),
     "_assert_and_get_unique_device": ("assert_and_get_unique_device", ""),
+    "_execute_child": ("child_process", "subprocess.py"),
     "__tensor_flatten__": ("subclass_unwrap", ""),
 } | dict.fromkeys(MAPPINGS, ("signature_scan", "export/graph_signature.py"))
+
+
+NOT_PROFILED = ("tensor_copy", "unchanged_retrace")
 
 
 def profiled(run):
@@ -91,11 +97,12 @@ def test_every_counter_agrees_with_the_profiler(mode, warm):
     run = lowering()
     with mode(), count_calls() as calls:
         run()
-    names = [name for name in calls if "." not in name and name != "unchanged_retrace"]
+    names = [name for name in calls if "." not in name and name not in NOT_PROFILED]
     assert {name: calls[name] + calls.setup(name) for name in names} == expected
     assert all(calls[name] > 0 for name in calls)
     blamed = set(calls.by_pass("signature_scan"))
-    assert {"to_edge", "partition", "preprocess", "emit"} <= blamed
+    assert {"to_edge", "partition", "preprocess", "emit", "validation"} <= blamed
+    assert calls.by_pass("child_process") == {"serialization": 1}
     assert calls.by_pass("retrace")["FuseBatchNormPass"] == 1
     assert set(calls.by_pass("assert_and_get_unique_device")) == {"prepare", "convert"}
     callers = [caller for name in names for caller in calls.by_caller(name)]
@@ -216,7 +223,8 @@ def test_program_passes_and_function_passes_are_scopes():
         count_calls("signature_scan", within=OnProgram) as in_class,
     ):
         edge.transform([OnProgram(), on_module])
-    assert everything.by_pass("recompile")["on_module"] == in_function["recompile"] == 1
+    # The manager recompiles after a pass that may have edited the graph. That is not in its scope.
+    assert (everything.by_pass("recompile")["on_module"], in_function["recompile"]) == (2, 1)
     assert everything.by_pass("signature_scan")["OnProgram"] == in_class["signature_scan"] > 0
 
 
@@ -256,3 +264,48 @@ def test_a_watched_function_that_breaks_the_graph_runs_and_counts():
     with count_calls(eager) as calls:
         assert [compiled(torch.ones(1)).item() for _ in range(3)] == [9] * 3
     assert calls[eager] == 3
+
+
+def test_a_tensor_copy_is_one_real_tensor_and_its_bytes():
+    model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8, affine=False))
+    model.append(model[0])
+    without_data = [FakeTensorMode().from_tensor(torch.ones(9)), torch.ones(9, device="meta")]
+    tensors = [*model.parameters(), *model.buffers()]
+    with count_calls("tensor_copy", "tensor_copy.work") as calls, torch.device("cpu"):
+        copy.deepcopy([model, without_data])
+    assert calls["tensor_copy"] == len(tensors) == 5
+    assert calls["tensor_copy.work"] == sum(tensor.nbytes for tensor in tensors)
+    assert [caller.partition(":")[0] for caller in calls.by_caller("tensor_copy")] == [__name__]
+
+
+def test_steps_agree_with_the_profilers_calls_where_there_is_no_loop():
+    graph, seen = torch.fx.Graph(), []
+    node = graph.placeholder("x")
+    sys.setprofile(lambda frame, event, value: seen.append(event))
+    _ = node.args, node.kwargs, node.next, graph.owning_module
+    sys.setprofile(None)
+    with count_calls("steps") as calls:
+        _ = node.args, node.kwargs, node.next, graph.owning_module
+    assert calls["steps"] == seen.count("call") > 0
+
+
+def test_a_dispatch_is_one_step_whether_or_not_torch_has_it_cached():
+    mode, found = FakeTensorMode(), []
+    x = mode.from_tensor(torch.ones(2, 3))
+    FakeTensorMode.cache_clear()
+    for _ in range(2):
+        with count_calls("steps") as calls:
+            mode.dispatch(aten.softplus.default, (), (x,))
+        found.append(calls["steps"])
+    assert found[0] == found[1] < 10
+
+
+def test_compiling_is_set_up_so_order_does_not_matter():
+    torch.compiler.reset()
+    x, found = torch.ones(2), []
+    for _ in range(2):
+        with count_calls("recompile") as calls:
+            Branches()(x), torch.compile(scale, backend="aot_eager")(x)
+            torch.export.export(Branches(), (x,))
+        found.append((calls["recompile"], calls.setup("recompile") > 0))
+    assert found == [(found[0][0], True), (found[0][0], False)]

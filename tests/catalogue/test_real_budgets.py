@@ -1,5 +1,8 @@
 """Budgets, growth and the survey on real passes."""
 
+import importlib
+import sys
+import warnings
 from contextlib import nullcontext
 from importlib.metadata import version
 
@@ -14,9 +17,11 @@ from executorch.exir.pass_base import ExportPass
 import fastpasses
 from pytest_lowerbudget import (
     BudgetExceeded,
+    LowerBudget,
     MeasurementError,
     assert_no_worse,
     assert_scaling,
+    count_calls,
     max_calls,
     survey,
     workloads,
@@ -93,17 +98,10 @@ def test_the_survey_finds_real_faults_with_no_hint():
     assert "torch.export.unflatten:_is_call_name" in found["_assign_attr"].helpers
 
 
-@pytest.mark.parametrize(
-    "workload",
-    [
-        getattr(workloads, name)
-        for name in workloads.__all__
-        if name not in ("lowering", "run_pass")
-    ],
-)
+@pytest.mark.parametrize("workload", workloads.ALL)
 def test_each_workload_grows_evenly_and_leaves_the_seed_alone(workload):
     state = torch.get_rng_state()
-    one, two, three = (len(workload(n).graph.nodes) for n in (1, 2, 3))
+    one, two, three = (LowerBudget().size(workload(n)) for n in (1, 2, 3))
     assert three - two == two - one > 0
     assert torch.equal(torch.get_rng_state(), state)
 
@@ -124,3 +122,55 @@ def test_a_workload_lowers_to_tosa_in_int8():
 def test_a_misspelt_backend_is_an_error():
     with pytest.raises(MeasurementError, match="Did you mean 'xnnpack'"):
         workloads.lowering(workloads.depth, "xnpack")
+
+
+def test_all_lists_every_workload():
+    names = {"ALL", "lowering", "run_pass", *(workload.__name__ for workload in workloads.ALL)}
+    assert names == set(workloads.__all__)
+
+
+def test_a_backend_may_be_a_function_of_the_program():
+    assert workloads.lowering(workloads.methods, to_edge)(2)().methods == {"method0", "method1"}
+
+
+@pytest.mark.fastpasses
+def test_methods_are_quantized_and_lowered_together():
+    assert workloads.lowering(workloads.methods, "tosa-int8")(2)().count(b"TOSABackend") == 2
+
+
+def test_the_two_partitions_share_their_constants():
+    program = workloads.shared_constants(2)
+    weights = [node for node in program.graph.nodes if is_param_node(program, node) and node.users]
+    assert [len(weight.users) for weight in weights] == [2] * 4
+
+
+@pytest.mark.fastpasses(False)
+def test_vulkans_patterns_are_charged_as_it_builds_them_every_time():
+    with count_calls("run_decompositions") as calls:
+        assert b"VulkanBackend" in workloads.lowering(workloads.parameters, "vulkan")(1)()
+    assert calls.by_pass("run_decompositions")["get_rope_graphs"] > 0
+    assert calls.setup("run_decompositions") == 0
+
+
+def test_a_pass_is_linear_in_steps_with_no_function_named():
+    class Lints(ExportPass):
+        def call(self, graph_module):
+            for _ in graph_module.graph.nodes:
+                graph_module.graph.lint()
+
+    build = workloads.run_pass(ExportPass, workloads.depth, edge=False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        assert_scaling(build, steps="O(n)", within=ExportPass)
+    with pytest.raises(BudgetExceeded, match="in Lints"):
+        assert_scaling(workloads.run_pass(Lints, workloads.depth, edge=False), steps="O(n)")
+
+
+def test_a_scripted_function_is_refused(tmp_path, monkeypatch):
+    source = "import torch\n@torch.jit.script\ndef scale(x): return x * 2"
+    (tmp_path / "scripted.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(MeasurementError, match="not Python code"), max_calls("scripted:scale", 0):
+        importlib.import_module("scripted").scale(torch.ones(1))
+    with pytest.raises(MeasurementError, match="not Python code"):
+        max_calls(sys.modules.pop("scripted").scale, 0).__enter__()

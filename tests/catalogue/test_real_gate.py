@@ -55,4 +55,4 @@ def test_one_baseline_however_the_suite_is_run(pytester, monkeypatch):
     flags = ["--lowerbudget", "-n", "2", "--reruns", "2", "--cov=test_backend"]
     result = pytester.runpytest_subprocess(*flags)
     result.assert_outcomes(passed=1, failed=1)
-    result.stdout.fnmatch_lines(["*_ test_lowering[[]fan_out[]] _*", "  +1  in Added"])
+    result.stdout.fnmatch_lines(["*_ test_lowering[[]fan_out[]] _*", "*0 to 1 in Added*"])

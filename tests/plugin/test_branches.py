@@ -87,10 +87,9 @@ def test_conflict_markers_name_the_way_out(repository, style, changes):
 
 
 def test_a_merge_by_lines_that_leaves_the_totals_short_is_mended(repository):
-    assert repository.merge("Ee", "Ff").returncode == 1
-    path = repository.path / "lowerbudget.json"
-    lines = path.read_text().splitlines(keepends=True)  # Both sides are kept, as an editor offers.
-    path.write_text("".join(line for line in lines if line[0] not in "<=>"))
+    with_driver(repository).merge("Aa", "Zz")
+    tests = {key: facts | {"retrace": 2} for key, facts in repository.json()["tests"].items()}
+    repository.edit(tests=tests)  # Each branch made it 2, and git saw no conflict in that.
     assert repository.run("--lowerbudget").code == 1
     assert repository.command("resolve", "lowerbudget.json").code == 0
     assert_is_exact(repository)

@@ -3,9 +3,12 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -207,3 +210,15 @@ def test_many_updates_at_once_lose_nothing(tmp_path):
         thread.join()
     assert len(baseline_file.load(path).tests) == 16
     assert os.listdir(tmp_path) == [path.name]
+
+
+def test_an_error_never_exits_with_the_code_of_a_regression(command, monkeypatch):
+    for error in (MemoryError, KeyError):
+        monkeypatch.setattr(json, "loads", mock.Mock(side_effect=error))
+        assert command("diff", "old.json", "new.json")[0] == 2
+
+
+def test_a_terminal_that_knows_only_ascii_is_no_error(command):
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    merge = [sys.executable, "-m", "pytest_lowerbudget", "merge", "new.json"]
+    assert b"caf\\xe9" in subprocess.check_output(merge, env=environment)

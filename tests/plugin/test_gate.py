@@ -340,3 +340,182 @@ def test_a_report_never_overwrites_the_baseline(gated):
     before = content(gated)
     assert gated.run("--lowerbudget-json=lowerbudget.json").code == pytest.ExitCode.USAGE_ERROR
     assert content(gated) == before
+
+
+def test_an_entry_that_lacks_a_listed_counter_is_not_the_same(gated):
+    hook = "def pytest_lowerbudget_counters(): return [Counter('chains', ['toy:chain'])]"
+    gated.write(hook, name="conftest.py")
+    gated.run("--lowerbudget-update", "-k", "idle")
+    assert "4 new, 1 same" in gated.run("--lowerbudget").output
+    run = gated.run("--lowerbudget-strict")
+    assert run.named("failed") == {*WITH_EXTRA, "test_b"}
+    assert "lacks the counter 'chains'" in run.messages["test_a"]
+
+
+@pytest.mark.parametrize("typo", ["retarce", "replays"])
+def test_a_mistyped_counter_is_an_error(gated, typo):
+    gated.edit(counters=[typo if name == "retrace" else name for name in gated.json()["counters"]])
+    run = gated.run("--lowerbudget")
+    assert (run.code, f"is {typo!r}, which no entry has" in run.output) == (4, True)
+    assert gated.command("diff", "lowerbudget.json", "lowerbudget.json").code == 2
+
+
+def test_a_counter_that_was_taken_out_stays_out(gated):
+    counters = [name for name in gated.json()["counters"] if not name.startswith("recompile")]
+    gated.edit(counters=counters)
+    assert gated.run("--lowerbudget-update").code == 0
+    assert gated.json()["counters"] == counters
+
+
+def test_a_later_built_in_counter_is_gated_from_the_next_whole_update(gated):
+    gated.edit(counters=[name for name in gated.json()["counters"] if name != "child_process"])
+    gated.write(
+        TESTS + "\n    def test_a(): os.system('true')\n    def test_b(): os.system('true')"
+    )
+    assert gated.run("--lowerbudget-update", "-k", "test_a").code == 0
+    assert gated.run("--lowerbudget").code == 0
+    assert b"child_process" not in content(gated)
+    gated.run("--lowerbudget-update")
+    assert "child_process" in gated.json()["counters"]
+
+
+@pytest.mark.parametrize("home", ["lowerbudget.json", "one/lowerbudget.json"])
+def test_packages_that_link_to_one_baseline_keep_their_own_entries(suite, monkeypatch, home):
+    for package in ("one", "two"):
+        suite.write(TESTS if package == "one" else "def test_a(): pass", f"{package}/test_it.py")
+        if not home.startswith(package):
+            (suite.path / package / "lowerbudget.json").symlink_to(f"../{home}")
+    assert suite.run("one", "--lowerbudget-update", f"--lowerbudget-baseline={home}").code == 0
+    for package in ("two", "one", "two"):
+        assert suite.run(package, "--lowerbudget-update").code == 0
+    assert len(suite.json(home)["tests"]) == 6
+    assert suite.run("two", "--lowerbudget-strict").code == 0
+    monkeypatch.setenv("EXTRA", "1")
+    assert suite.run("one", "--lowerbudget").named("failed") == WITH_EXTRA
+
+
+def test_a_linked_baseline_with_paths_from_the_link_still_gates(gated, monkeypatch):
+    (gated.pytester.mkdir("store") / "counts.json").write_bytes(content(gated))
+    (gated.path / "lowerbudget.json").unlink()
+    (gated.path / "lowerbudget.json").symlink_to("store/counts.json")
+    monkeypatch.setenv("EXTRA", "1")
+    assert gated.run("--lowerbudget").named("failed") == WITH_EXTRA
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--lowerbudget-html", "test_it.py"],
+        ["--lowerbudget-markdown", "setup.cfg"],
+        ["--lowerbudget-json=counts.json"],
+        ["--lowerbudget-json=link.json"],
+    ],
+)
+def test_a_report_replaces_neither_source_nor_any_baseline(gated, arguments):
+    (gated.path / "counts.json").write_bytes(content(gated).decode().encode("utf-16"))
+    (gated.path / "setup.cfg").write_text("[metadata]\n")
+    (gated.path / "link.json").symlink_to("test_it.py")
+    before = [content(gated, name) for name in ("test_it.py", "setup.cfg", "counts.json")]
+    assert gated.run(*arguments).code == pytest.ExitCode.USAGE_ERROR
+    assert [content(gated, name) for name in ("test_it.py", "setup.cfg", "counts.json")] == before
+
+
+def test_a_report_replaces_an_earlier_one_of_any_name(gated):
+    flags = [f"--lowerbudget-{form}={form}.out" for form in ("json", "markdown", "html")]
+    assert gated.run(*flags).code == gated.run(*flags).code == 0
+
+
+def test_a_rename_is_shown_and_not_blamed_for_a_later_change(gated, monkeypatch):
+    gated.write(TESTS.replace("Noop", "type('NoopPass', (Noop,), {})"))
+    run = gated.run("--lowerbudget")
+    assert run.code == 0
+    assert ["NoopPass", "renamed", "from", "Noop", "3"] in map(str.split, run.output.splitlines())
+    monkeypatch.setenv("EXTRA", "1")
+    run = gated.run("--lowerbudget")
+    assert ("in Added" in run.messages["test_a"], "Noop" in run.messages["test_a"]) == (
+        True,
+        False,
+    )
+    assert gated.run("--lowerbudget", "--lowerbudget-accept=Added").code == 0
+
+
+def test_a_larger_graph_is_one_cause(gated):
+    gated.write("def test_a(): lower(type('Grow', (Noop,), {}), Noop, Scan)")
+    gated.run("--lowerbudget-update")
+    gated.write("def test_a(): lower(type('Grow', (Double,), {}), Noop, Scan)")
+    assert (
+        "Exceeded: Grow makes the graph larger, against"
+        in gated.run("--lowerbudget").messages["test_a"]
+    )
+
+
+def test_another_log_level_is_named(gated, monkeypatch):
+    monkeypatch.setenv("EXTRA", "1")
+    assert "DEBUG logging off" in gated.run("--lowerbudget", "--log-level=DEBUG").messages["test_a"]
+    gated.run("--lowerbudget-update", "--log-level=DEBUG")
+    monkeypatch.setenv("EXTRA", "2")
+    assert "DEBUG logging on" in gated.run("--lowerbudget").messages["test_a"]
+    assert "DEBUG" not in gated.run("--lowerbudget", "--log-level=DEBUG").messages["test_a"]
+
+
+def test_fixtures_that_fake_the_world_fail_no_test_and_hide_no_counter(suite):
+    suite.write("""
+        import sys
+        from unittest import mock
+
+        @pytest.fixture(params=["none", "mock", "path"], scope="module")
+        def fake(request):
+            names = ["torchao", "torch._export", "torch._export.pass_base"]
+            with {
+                "none": mock.patch.dict(sys.modules, dict.fromkeys(names)),
+                "mock": mock.patch.dict(sys.modules, {name: mock.MagicMock() for name in names}),
+                "path": mock.patch.object(sys, "path", []),
+            }[request.param]:
+                yield
+
+        def test_fake_files(fs): lower(Noop)
+        def test_faked(fake): lower(Noop)
+    """)
+    suite.write("def test_later(): lower(Noop)", name="test_later.py")
+    run = suite.run("--lowerbudget-update", "-p", "pyfakefs.pytest_plugin")
+    assert run.code == 0, run.output
+    assert [facts["retrace"] for facts in suite.json()["tests"].values()] == [1] * 5
+
+
+def test_an_exempt_test_is_listed_and_keeps_its_budgets(gated, monkeypatch):
+    exempt = "@pytest.mark.lowerbudget_exempt('unseeded')\n    def test_a"
+    gated.write(TESTS.replace("def test_a", exempt))
+    monkeypatch.setenv("EXTRA", "1")
+    run = gated.run("--lowerbudget-strict", "--strict-markers")
+    assert run.named("failed") == WITH_EXTRA - {"test_a"}
+    assert "test_it.py::test_a  exempt: unseeded" in run.output
+    gated.write(TESTS.replace("def test_a", "@pytest.mark.max_calls(retrace=0)\n    " + exempt))
+    assert gated.run("--lowerbudget-update").named("failed") == {"test_a"}
+
+
+def test_an_empty_shard_writes_its_report(gated):
+    run = gated.run("-k", "absent", "--lowerbudget-json=empty.json", *XDIST)
+    assert (run.code, gated.json("empty.json")["tests"]) == (pytest.ExitCode.NO_TESTS_COLLECTED, {})
+
+
+def test_what_a_test_defines_is_not_kept_or_remembered(suite):
+    suite.write("""
+        import gc, weakref
+        made = []
+
+        def plain(module): return PassResult(module.recompile() or module, False)
+
+        def test_first():
+            class Local(ExportPass):
+                def call(self, module): return super().call(module)
+            made.append(weakref.ref(Local))
+            PassManager([Local(), plain])(chain(1))
+
+        def test_second():
+            gc.collect()
+            assert made[0]() is None
+            plain(chain(1))
+    """)
+    run = suite.run("--lowerbudget-update")
+    assert run.code == 0, run.output
+    assert "recompile in plain" not in suite.json()["tests"]["test_it.py::test_second"]
