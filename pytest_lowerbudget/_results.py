@@ -37,6 +37,7 @@ class FindingResult:
 
     target: str
     in_pass: str
+    caller: str
     growth: str
     counts: tuple[int, ...]
     helpers: tuple[str, ...]

@@ -74,6 +74,26 @@ def defines(filename: str | None, names: Iterable[str]) -> bool:
     return isinstance(node, _DEFINITIONS)
 
 
+def may_call_itself(filename: str, *, is_main: bool) -> bool:
+    """Whether running a file uses anything that it defines, other than as a base class."""
+    if (tree := parse(filename)) is None:
+        return True
+    own = {node.name for node in ast.walk(tree) if isinstance(node, _DEFINITIONS)}
+    running: list[ast.AST] = [tree]
+    for node in running:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id in own:
+            return True
+        if isinstance(node, ast.ClassDef):
+            running += [*node.decorator_list, *node.body]
+        elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            running += [*node.decorator_list, *node.args.defaults]
+        elif isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
+            running += node.body if is_main else node.orelse
+        else:
+            running += ast.iter_child_nodes(node)
+    return False
+
+
 def parse(filename: str) -> ast.Module | None:
     """Parse a Python file; None for anything else."""
     try:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from pytest_lowerbudget import _context
 from pytest_lowerbudget._api.budgets import finished
 from pytest_lowerbudget._catalogue.registry import ResolvedCounter
+from pytest_lowerbudget._context import Context
 from pytest_lowerbudget._errors import MeasurementError
 from pytest_lowerbudget._measurement import Measurement
 from pytest_lowerbudget._watching.one_time import set_aside
@@ -25,6 +28,19 @@ def built(build: Callable[..., Any], *size: int) -> Run:
             f"not {type(run).__name__}: end it with `return lambda: ...`"
         )
     return run
+
+
+@contextmanager
+def as_an_extra() -> Iterator[None]:
+    """Run a size that the user did not ask for. Neither its counts nor its fate are the test's."""
+    try:
+        with set_aside(), _context.using(Context(_context.current().registry)):
+            yield
+    except BaseException as error:
+        # pytest.skip() and pytest.fail() raise no Exception. A timeout is the test's own.
+        if type(error).__name__ in ("Failed", "Skipped", "XFailed") and "Timeout" not in str(error):
+            raise MeasurementError(str(error)) from error
+        raise
 
 
 def warm_up(build: Callable[..., Any], *size: int) -> None:

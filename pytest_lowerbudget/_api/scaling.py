@@ -16,7 +16,6 @@ from pytest_lowerbudget._results import Judged, ScalingResult
 from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.sampling import SIZES, Samples
 from pytest_lowerbudget._verdict.scaling import Claim
-from pytest_lowerbudget._watching.one_time import set_aside
 from pytest_lowerbudget._watching.own_work import own_work
 from pytest_lowerbudget._watching.resolving import Resolver
 
@@ -101,7 +100,7 @@ def _measure(
     every_repeat_agreed = len(builds) == 2 * len(samples.first)
 
     def further(size: int) -> list[Measurement]:
-        with set_aside():
+        with runs.as_an_extra():
             if every_repeat_agreed:
                 return [runs.once(functools.partial(built, size), counters, within)]
             return runs.repeats(functools.partial(built, size), counters, within)

@@ -17,7 +17,6 @@ from pytest_lowerbudget._survey.profile import Profile, profile
 from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.explain import plural
 from pytest_lowerbudget._verdict.sampling import SIZES, Samples
-from pytest_lowerbudget._watching.one_time import set_aside
 from pytest_lowerbudget._watching.own_work import own_work
 
 STEP_LIMIT = 10_000_000
@@ -80,7 +79,7 @@ def _is_among(target: str, patterns: list[str]) -> bool:
 def _result(f: Finding, asked: tuple[int, ...]) -> FindingResult:
     """Two runs are compared at the sizes that were asked for, as each may have added others."""
     counts = tuple(count for size, count in zip(f.sizes, f.counts, strict=True) if size in asked)
-    return FindingResult(f.target, f.in_pass, f.growth, counts, f.helpers, f.stopped)
+    return FindingResult(f.target, f.in_pass, f.caller, f.growth, counts, f.helpers, f.stopped)
 
 
 def _findings(
@@ -96,7 +95,7 @@ def _findings(
         return found
 
     def further(size: int) -> Profile:
-        with set_aside():
+        with runs.as_an_extra():
             found = watched(size)
         if found.stopped_in:
             raise MeasurementError(f"{found.stopped_in} reached the step limit")

@@ -92,9 +92,19 @@ ONE_STEP = (
     "torch._subclasses.fake_tensor:FakeTensorMode.dispatch",
     "torch.ao.quantization.observer:HistogramObserver._non_linear_param_search",
     "torchao.quantization.pt2e.observer:HistogramObserver._non_linear_param_search",
+    # These walk all the operators, or all the modules, that the process happens to have loaded.
+    "inspect:getframeinfo",
+    "inspect:getmodule",
+    "torch._export.utils:_collect_all_valid_cia_ops",
+    "torch._export.utils:_materialize_cpp_cia_ops",
     # These fill a small cache of the process, on the first use of each name or text.
     "abc:ABCMeta.__subclasscheck__",
     "executorch.exir.dialects._ops:_OpNamespace.__getattr__",
+    "executorch.exir.dialects.edge._ops:EdgeOpOverload.to_out_variant",
+    "executorch.exir.dialects.edge._ops:EdgeOpOverloadPacket.__getattr__",
+    "executorch.exir.operator.convert:_get_overload_schema",
+    "executorch.exir.operator.convert:to_out_variant",
+    "executorch.exir.operator.convert:to_scratch_op",
     f"{_BACKENDS}.xnnpack.serialization.xnnpack_graph_serialize:_get_schema_bytes",
     f"{_SERIALIZE}._flatbuffer:_get_flatc_path",
     "functools:_find_impl",
@@ -104,6 +114,7 @@ ONE_STEP = (
     "torch._ops:_OpNamespace.__getattr__",
     "torch._ops:OpOverloadPacket.__getattr__",
     "torch.fx.experimental.symbolic_shapes:uninteresting_files",
+    "torch.serialization:_get_layout",
 )
 """A call of one of these is one step, whatever happens inside."""
 

@@ -49,9 +49,10 @@ def _resolve(options: argparse.Namespace) -> int:
 
 def _write(path: Path, joined: Joined) -> None:
     json_file.replace(path, baseline_file.text(joined.baseline))
-    if joined.dropped:
+    if joined.estimated:
+        tests = plural(len(joined.estimated), "test")
+        names = content.printable(causes.listed(joined.estimated))
         print(
-            f"lowerbudget: one branch added {plural(len(joined.dropped), 'test')} that the other's "
-            f"changes may make dearer: {content.printable(causes.listed(joined.dropped))}. "
-            "They count as new until pytest --lowerbudget-update records them."
+            f"lowerbudget: one branch added {tests}, which the other may make dearer: {names}. "
+            "Their entries are estimates until the next --lowerbudget-update."
         )

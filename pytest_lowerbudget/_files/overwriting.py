@@ -53,4 +53,5 @@ def _worth_keeping(path: Path, form: str) -> str:
     if path.suffix.lower() not in _SUFFIXES[form]:
         return "not a report, and not named like one"
     text = json_file.text_of(path)  # It may be damaged, so it is not parsed.
-    return "a baseline" if '"counters"' in text and '"kind"' not in text else ""
+    is_report = re.search(r'"kind":\s*"report"', text)
+    return "a baseline" if '"counters"' in text and not is_report else ""

@@ -45,6 +45,7 @@ class Change(Rise):
 class Finding(TypedDict):
     target: str
     in_pass: str
+    caller: str
     growth: str
     counts: list[int]
     helpers: list[str]

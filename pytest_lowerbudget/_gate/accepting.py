@@ -6,13 +6,14 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from pytest_lowerbudget._errors import MeasurementError, suggestion
+from pytest_lowerbudget._gate import shifts
 from pytest_lowerbudget._gate.verdicts import Cause, Report, Verdict
 
 
 def _spellings(name: str) -> set[str]:
-    """A function, or a pass that goes by its path, may be named without its module or class."""
+    """A function may be named without its module, and a nested one without what is around it."""
     qualname = name.rpartition(":")[2]
-    return {name, qualname, qualname.rpartition(".")[2]}
+    return {name, qualname, qualname.rpartition("<locals>.")[2]}
 
 
 def applied(verdict: Verdict, accepted: Collection[str]) -> Verdict:
@@ -24,8 +25,12 @@ def applied(verdict: Verdict, accepted: Collection[str]) -> Verdict:
         return not _spellings(name).isdisjoint(accepted)
 
     def is_accepted(cause: Cause) -> bool:
-        functions = [finding.target for finding in cause.findings] or [cause.caller]
-        return is_named(cause.place) or all(map(is_named, functions))
+        if is_named(cause.place):
+            return True
+        if not cause.findings:
+            return is_named(cause.caller)
+        is_more = any(rise.name in shifts.DEAR for rise in cause.rises)
+        return not is_more and all(is_named(finding.target) for finding in cause.findings)
 
     causes = tuple(replace(cause, is_accepted=is_accepted(cause)) for cause in verdict.causes)
     passes = verdict.status == "regressed" and all(cause.is_accepted for cause in causes)

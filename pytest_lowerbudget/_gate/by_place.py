@@ -20,6 +20,9 @@ SHARE = 0.05
 LEAST_STEPS_OUTSIDE = 10_000
 """The test's own code is there too, and any library that it is the first to use."""
 
+_BY_HASH_ORDER = "signature_scan.work"
+"""Arm deletes inputs in the order of a set, and scans those that are left after each."""
+
 _STEPS_PER_NODE = 1000
 _CALLS_PER_NODE = 10
 """What each added node may cost a later pass before that pass is a cause by itself."""
@@ -45,10 +48,13 @@ def judge(
     shared = [c for c in counters if has_counted(old.counts, c) and has_counted(new, c)]
     if base.has_steps and not steps:
         shared = [counter for counter in shared if counter != STEPS]
-    if findings.is_cut_short(old.surveys + result.surveys):
-        shared = []  # They stopped at different points, or may have.
     new_findings = findings.added(old.surveys, result.surveys) if steps else []
-    return _Comparison(old, result, shared, base.has_steps).verdict(new_findings)
+    comparison = _Comparison(old, result, shared, base.has_steps)
+    if findings.stops(old.surveys) == findings.stops(result.surveys):
+        return comparison.verdict(new_findings)
+    causes = comparison.verdict(new_findings, only_new=True).causes
+    why = "its survey reached the step limit at another point"
+    return Verdict("regressed", causes=causes) if causes else Verdict("not compared", why)
 
 
 def _difference(old: TestResult, new: TestResult) -> str:
@@ -57,8 +63,10 @@ def _difference(old: TestResult, new: TestResult) -> str:
         return "fastpasses is switched the other way for it"
     if [survey.sizes for survey in old.surveys] != [survey.sizes for survey in new.surveys]:
         return "its surveys changed"
-    seen = 1 if findings.is_cut_short(old.surveys + new.surveys) else None
-    if old.models and set(old.models[:seen]) != set(new.models[:seen]):
+    before, after = set(old.models), set(new.models)
+    # The same test may export more, or less, because of what its backend does.
+    is_nested = old.source == new.source and (before <= after or after <= before)
+    if before and before != after and not is_nested:
         return "its model changed"
     if new.models and not old.models and old.source != new.source:
         return "it lowered no model in the base"
@@ -78,7 +86,7 @@ class _Comparison:
         self._whole = self._old.get(STEPS, ZERO).total if self._steps else 0
 
         self._names = pipelines.renames(
-            self._before, self._after, self._is_alike, self._is_dear_alone
+            self._before, self._after, self._is_alike, self._is_no_dearer, self._is_dear_alone
         )
         self._old = shifts.renamed(self._old, self._names)
         self._before = pipelines.renamed(self._before, self._names)
@@ -86,12 +94,12 @@ class _Comparison:
         self._removed = pipelines.only_in(self._before, self._after)
         self._moved = pipelines.moved(self._before, self._after)
         self._rises = self._find_rises()
-        self._growth = (
-            pipelines.grower(self._before, self._after, bool(self._moved)) if self._rises else None
-        )
+        self._growers: dict[str, pipelines.Growth] = {}
+        if self._rises:
+            self._growers = pipelines.growers(self._before, self._after, bool(self._moved))
 
-    def verdict(self, new_findings: Sequence[FindingResult]) -> Verdict:
-        causes = self._causes()
+    def verdict(self, new_findings: Sequence[FindingResult], *, only_new: bool = False) -> Verdict:
+        causes = {n: c for n, c in self._causes().items() if n in self._added or not only_new}
         for finding in new_findings:
             place = self._owner(finding.in_pass) or finding.in_pass
             cause = causes.get(place, Cause(place, "superlinear"))
@@ -117,7 +125,9 @@ class _Comparison:
         return Verdict(status, "", changes, tuple(causes.values()), edits)
 
     def _margin(self, counter: str, old: float, share: float = MARGIN) -> float:
-        return max(LEAST_STEPS, share * old) if counter == self._steps else 0
+        if counter == self._steps:
+            return max(LEAST_STEPS, share * old)
+        return MARGIN * old if counter == _BY_HASH_ORDER else 0
 
     def _is_alike(self, was: str, name: str) -> bool:
         old = shifts.in_place(self._old, was, self._counters)
@@ -126,6 +136,12 @@ class _Comparison:
             abs(shift.by) <= self._margin(shift.name, shift.old)
             for shift in shifts.between(old, new)
             if shifts.calls_of(shift.name) == shift.name and shift.name != "unchanged_retrace"
+        )
+
+    def _is_no_dearer(self, was: str, name: str) -> bool:
+        old = shifts.in_place(self._old, was, self._counters)
+        return not self._is_dear(
+            shifts.between(old, shifts.in_place(self._new, name, self._counters))
         )
 
     def _is_dear_alone(self, name: str) -> bool:
@@ -180,9 +196,8 @@ class _Comparison:
             rises = shifts.summed(rise for place in places for rise in self._rises[place])
             others = tuple(place for place in places if place != owner)
             cause = Cause(owner, "dearer", rises, others=others)
-            is_grower = self._growth is not None and self._growth[0] == owner
-            if self._growth is not None and is_grower and (others or owner not in self._added):
-                cause = replace(cause, kind=self._growth[1], nodes=self._growth[2])
+            if (growth := self._growers.get(owner)) and (others or owner not in self._added):
+                cause = replace(cause, kind=growth.kind, nodes=growth.nodes)
             elif owner in self._added:
                 if not self._is_dear(rises):
                     continue
@@ -197,10 +212,10 @@ class _Comparison:
     def _owner(self, name: str, below: frozenset[str] = frozenset()) -> str | None:
         """Return the place that made this one dearer, or None if it is for a harmless edit."""
         old, new = self._before.get(name, ABSENT), self._after.get(name, ABSENT)
-        if self._growth is not None and self._growth[0] == name:
+        if name in self._growers:
             return name
         if name == MANAGER and self._added and new.runs > old.runs:
-            return None
+            return name if self._is_dear(self._rises.get(name, ())) else None
         if name in self._before and not self._follows_its_input(name):
             return name
         for by, runs in new.run_by.items():
@@ -209,11 +224,18 @@ class _Comparison:
                 return self._owner(by, below | {name})
         if name not in self._before and name != OUTSIDE:
             return name
-        if self._growth is not None and (name == OUTSIDE or pipelines.has_more(old, new)):
-            return self._growth[0] if self._follows_its_input(name) else name
-        if new.runs == old.runs and (name in self._moved or pipelines.has_more(old, new)):
+        if self._growers and (name == OUTSIDE or pipelines.has_more(old, new)):
+            return self._grower_before(name) if self._follows_its_input(name) else name
+        is_moved = new.runs == old.runs and (name in self._moved or pipelines.has_more(old, new))
+        if is_moved and self._follows_its_input(name, are_nodes_new=False):
             return None  # No pass adds more than it did, so only the order has changed.
         return name
+
+    def _grower_before(self, name: str) -> str:
+        order = list(self._after)
+        later = order[order.index(name) :] if name in order else []
+        earlier = [grower for grower in self._growers if grower not in later] or self._growers
+        return max(earlier, key=lambda grower: self._growers[grower].nodes)
 
     def _answers_for(self, by: str, name: str) -> bool:
         """Whether a place's added runs are the doing of what ran it. A stage only lists passes."""
@@ -224,9 +246,9 @@ class _Comparison:
             return True
         if self._after[name].is_pass:
             return new.is_pass and name not in self._added
-        return by in self._rises or (self._growth is not None and pipelines.has_more(old, new))
+        return by in self._rises or (bool(self._growers) and pipelines.has_more(old, new))
 
-    def _follows_its_input(self, name: str) -> bool:
+    def _follows_its_input(self, name: str, *, are_nodes_new: bool = True) -> bool:
         """Whether more runs and larger graphs can account for all that rose in a place."""
         pairs = [(self._before.get(name, ABSENT), self._after.get(name, ABSENT))]
         if name == OUTSIDE:
@@ -246,7 +268,7 @@ class _Comparison:
             if counter in _ONCE_A_RUN:
                 return old * max(runs, 1)
             each = _STEPS_PER_NODE if counter == self._steps else _CALLS_PER_NODE
-            return old * ratio**2 + self._margin(counter, old) + each * nodes / 2
+            return old * ratio**2 + self._margin(counter, old) + each * nodes / 2 * are_nodes_new
 
         return all(
             rise.new <= most(counter, rise.old)

@@ -80,17 +80,13 @@ def _causes(
 ) -> tuple[Cause, ...]:
     """Name as few places as account for each rise: work that only moved is no cause."""
     known = _places_in(old, list(old))
+    added = {name for name, place in places.items() if place.is_pass and name not in known}
     rises: defaultdict[str, list[Shift]] = defaultdict(list)
     for change in failing:
         counter, left = change.total.name, change.total.by
-
-        def likelihood(shift: Shift) -> tuple[bool, bool]:
-            is_new_pass = (
-                shift.name not in known and shift.name in places and places[shift.name].is_pass
-            )
-            return shift.name not in rises, not is_new_pass
-
-        for shift in sorted(change.places, key=likelihood):
+        calling = {part for c in change.callers for part in c.name.partition(":")[2].split(".")}
+        likely = (set(rises), calling, added)
+        for shift in sorted(change.places, key=lambda s: [s.name not in own for own in likely]):
             if left > 0:
                 rises[shift.name].append(Shift(counter, shift.old, shift.new))
                 left -= shift.by
@@ -103,10 +99,11 @@ def _causes(
         total = shifts.summed(r for name in {grower, *followers} for r in rises.pop(name, ()))
         causes.append(Cause(grower, "grew", total, others=tuple(followers)))
     for name, own in rises.items():
-        is_new = name not in known and name in places and places[name].is_pass
         runner = "" if name in known else shifts.runner_of(name, places)
         caller = runner or shifts.caller_behind(own, old, new)
-        causes.append(Cause(name, "added" if is_new else "dearer", tuple(own), caller=caller))
+        causes.append(
+            Cause(name, "added" if name in added else "dearer", tuple(own), caller=caller)
+        )
     return tuple(causes)
 
 
@@ -132,6 +129,8 @@ def _growth(
         return "", []
     later = [*order[order.index(growers[-1]) + 1 :], *(p for p in rises if p not in places)]
     followers = [
-        p for p in later if p in rises and not any(r.name in shifts.DEAR for r in rises[p])
+        p
+        for p in later
+        if p in rises and not any(r.name in (*shifts.DEAR, "recompile") for r in rises[p])
     ]
     return growers[-1], followers

@@ -9,8 +9,14 @@ from pytest_lowerbudget._results import FindingResult, SurveyResult
 _WOBBLE = 0.1
 
 
-def is_cut_short(surveys: Sequence[SurveyResult]) -> bool:
-    return any(finding.stopped for survey in surveys for finding in survey.findings)
+def stops(surveys: Sequence[SurveyResult]) -> list[tuple[int, str, int]]:
+    """Say which surveys reached the step limit, in what function, and after how many sizes."""
+    return [
+        (index, finding.target, len(finding.counts))
+        for index, survey in enumerate(surveys)
+        for finding in survey.findings
+        if finding.stopped
+    ]
 
 
 def added(old: Sequence[SurveyResult], new: Sequence[SurveyResult]) -> list[FindingResult]:
@@ -27,7 +33,7 @@ def added(old: Sequence[SurveyResult], new: Sequence[SurveyResult]) -> list[Find
                 continue
             if (earlier := next((f for f in gone if _is_alike(f, finding)), None)) is not None:
                 gone.remove(earlier)
-            elif finding.stopped or not is_cut_short([before]):  # That saw only a part.
+            elif finding.stopped or not stops([before]):  # That saw only a part.
                 found.setdefault(finding.target, finding)
     return list(found.values())
 

@@ -6,21 +6,22 @@ result errs high, as a count below its entry passes.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from pytest_lowerbudget._errors import FileError
-from pytest_lowerbudget._gate import environments
+from pytest_lowerbudget._gate import environments, shifts
 from pytest_lowerbudget._gate.baseline import Baseline
-from pytest_lowerbudget._results import ZERO, Count, Counts
+from pytest_lowerbudget._results import ZERO, Count, Counts, has_counted
 
 _T = TypeVar("_T")
 
 
 class Joined(NamedTuple):
     baseline: Baseline
-    dropped: list[str]
+    estimated: list[str]
     """Tests that one branch added, and that the other has made dearer by an unknown amount."""
 
 
@@ -29,16 +30,16 @@ def join(base: Baseline | None, ours: Baseline, theirs: Baseline) -> Joined:
     modes = ours.environment.fastpasses, theirs.environment.fastpasses
     environments.check_mode("one side", *modes, "the other")
     old = base or Baseline(ours.environment)
-    tests, dropped = {}, []
-    has_risen = [_has_risen(old, side) for side in (ours, theirs)]
+    tests, estimated = {}, []
+    rises = [_largest_rises(old, side) for side in (ours, theirs)]
     for key in ours.tests.keys() | theirs.tests.keys():
         before, one, other = (side.tests.get(key) for side in (old, ours, theirs))
         if one is not None and other is not None:
             tests[key] = _entry(before, one, other)
-        elif before is None and has_risen[one is not None] and _counts_something(one or other):
-            dropped.append(key)
         elif before is None:
-            tests[key] = one or other or {}
+            entry = one or other or {}
+            tests[key] = _allowing_for(rises[one is not None], entry)
+            estimated += [key] * (tests[key] != entry)
     if (
         old.tolerance not in (ours.tolerance, theirs.tolerance)
         and ours.tolerance != theirs.tolerance
@@ -54,7 +55,7 @@ def join(base: Baseline | None, ours: Baseline, theirs: Baseline) -> Joined:
         {key: mode for key, mode in modes_now.items() if mode != modes[0]},
         tests,
     )
-    return Joined(joined, sorted(dropped))
+    return Joined(joined, sorted(estimated))
 
 
 def with_true_totals(baseline: Baseline) -> Baseline:
@@ -74,17 +75,39 @@ def _changed(base: _T, ours: _T, theirs: _T) -> _T:
     return theirs if ours == base else ours
 
 
-def _counts_something(counts: Counts | None) -> bool:
-    return any(count.total for count in (counts or {}).values())
+class _Rise(NamedTuple):
+    """The most that one branch has added to a counter in any test."""
+
+    place: str
+    by: int
+    share: float
 
 
-def _has_risen(base: Baseline, side: Baseline) -> bool:
-    return any(
-        counts.get(counter, ZERO).total > base.tests[key].get(counter, ZERO).total
-        for key, counts in side.tests.items()
-        if key in base.tests
-        for counter in base.counters
-    )
+def _largest_rises(base: Baseline, side: Baseline) -> dict[str, _Rise]:
+    rises: dict[str, _Rise] = {}
+    for key in sorted(side.tests.keys() & base.tests.keys()):
+        for counter, new in side.tests[key].items():
+            old = base.tests[key].get(counter, ZERO)
+            if (by := new.total - old.total) > 0 and (
+                places := shifts.between(old.by_place, new.by_place)
+            ):
+                most = rises.get(counter, _Rise(places[0].name, 0, 0))
+                share = by / old.total if old.total else 0
+                rises[counter] = _Rise(most.place, max(most.by, by), max(most.share, share))
+    return rises
+
+
+def _allowing_for(rises: Mapping[str, _Rise], entry: Counts) -> Counts:
+    """Give a new test the largest rise that the other branch saw, as a number or as a share."""
+    if not any(count.total for count in entry.values()):
+        return entry
+    raised = dict(entry)
+    for counter, rise in rises.items():
+        if has_counted(entry, counter):
+            count = entry.get(counter, ZERO)
+            by = max(rise.by, math.ceil(rise.share * count.total))
+            raised[counter] = count.plus(Count(by, {rise.place: by}, {}))
+    return raised
 
 
 def _entry(base: Counts | None, ours: Counts, theirs: Counts) -> Counts:

@@ -113,6 +113,7 @@ def _survey(survey: SurveyResult, stable: _Rename) -> SurveyResult:
             f,
             target=stable(f.target),
             in_pass=stable(f.in_pass),
+            caller=stable(f.caller),
             helpers=tuple(map(stable, f.helpers)),
         )
         for f in survey.findings

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Generator
+from collections.abc import Generator, Set
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,7 +37,7 @@ class Phases:
         self._by_hooks: dict[tuple[int, ...], Registry] = {}
         self._recorders: dict[Registry, SharedRecorder] = {}
         self._is_calling = False
-        self._lasting: set[weakref.ref[Any]] = set()
+        self._lasting: set[object] = set()
         """The unused budgets of fixtures that outlive a test, which a later test may yet use."""
 
     def registry(self, item: pytest.Item) -> Registry:
@@ -76,21 +75,36 @@ class Phases:
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> _Wrapper:
-        """A fixture that tests share is no test's work, even if one of them asks for it by name."""
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> _Wrapper:
+        """Check a fixture's budgets when it ends. One that tests share is no test's work."""
         __tracebackhide__ = True
-        if fixturedef.scope == "function":
-            return (yield)
-        unused = _context.current().unused
-        before = set(unused)
+        context, is_shared = _context.current(), not isinstance(request.node, pytest.Item)
+        before, made = {*context.unused, *context.unfinished}, set[object]()
+        request.addfinalizer(lambda: self._check_judged(context, made))
         with ExitStack() as stack:
-            if self._is_calling:
+            if is_shared and self._is_calling:
                 from pytest_lowerbudget._watching.one_time import set_aside
 
                 stack.enter_context(set_aside())
             value = yield
-        self._lasting |= unused - before
+        made |= {*context.unused, *context.unfinished} - before
+        if is_shared:
+            self._lasting |= made
         return value
+
+    def _check_judged(self, context: Context, budgets: Set[object]) -> None:
+        """Raise if any of these was never entered, or never left. Each is told only once."""
+        __tracebackhide__ = True
+        unused = {made for made in context.unused if made in budgets}
+        unfinished = {made for made in context.unfinished if made in budgets}
+        context.unused.difference_update(unused)
+        context.unfinished.difference_update(unfinished)
+        for measuring in unfinished:
+            measuring.__exit__(None, None, None)
+        if (unused or unfinished) and not self._settings.off:
+            from pytest_lowerbudget._pytest import markers
+
+            raise markers.never_entered() if unused else markers.never_left()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self) -> _Wrapper:
@@ -119,7 +133,6 @@ class Phases:
         __tracebackhide__ = True
         settings, context = self._settings, self._context_of(item)
         was_marked = _is_marked(item)
-        context.unfinished.clear()  # What a fixture has entered is the fixture's to leave.
         with _context.using(context), ExitStack() as stack:
             if settings.counting or settings.fast or was_marked:
                 from pytest_lowerbudget._pytest import attempt
@@ -131,11 +144,12 @@ class Phases:
                 result = yield
             finally:
                 self._is_calling = False
-        unused = [ref for ref in context.unused if ref not in self._lasting or ref() is None]
-        if not settings.off and (unused or _is_marked(item) != was_marked):
+        unused = {made for made in context.unused if made not in self._lasting or made() is None}
+        self._check_judged(context, unused)
+        if not settings.off and _is_marked(item) != was_marked:
             from pytest_lowerbudget._pytest import markers
 
-            raise markers.never_entered() if unused else markers.too_late()
+            raise markers.too_late()
         if context.owed:
             raise context.owed[0]
         return result
@@ -149,16 +163,11 @@ class Phases:
     def pytest_runtest_teardown(self, item: pytest.Item) -> _Wrapper:
         __tracebackhide__ = True
         context = self._context_of(item)
-        entered, owed = set(context.unfinished), len(context.owed)
+        context.unused.intersection_update(self._lasting)  # Any others: the test broke off.
+        owed = len(context.owed)
         with _context.using(context):
             result = yield
-        if left_open := entered & context.unfinished:
-            from pytest_lowerbudget._pytest import markers
-
-            for measuring in left_open:
-                measuring.__exit__(None, None, None)
-            if not self._settings.off:
-                raise markers.never_left()
+        self._check_judged(context, {*context.unused, *context.unfinished} - self._lasting)
         if context.owed[owed:]:
             raise context.owed[owed]
         return result

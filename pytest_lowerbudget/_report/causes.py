@@ -10,6 +10,7 @@ from typing import NamedTuple
 from pytest_lowerbudget._gate import shifts
 from pytest_lowerbudget._gate.verdicts import Cause, Report, Shift, Verdict
 from pytest_lowerbudget._measurement import OUTSIDE, STEPS
+from pytest_lowerbudget._results import FindingResult
 from pytest_lowerbudget._verdict.explain import blamed, plural
 
 _SHOWN = 3
@@ -56,7 +57,7 @@ def what(cause: Cause) -> str:
     by = f" by {plural(cause.nodes, 'node')}" if cause.nodes else ""
     retraces = any(rise.name == "retrace" for rise in cause.rises)
     return {
-        "added": "is a new pass that retraces" if retraces else "is a new pass, and a dear one",
+        "added": "is a new pass" + " that retraces" * retraces,
         "dearer": "got dearer",
         "given more": f"is given a graph that is larger{by}",
         "grew": f"makes the graph larger{by}",
@@ -84,7 +85,8 @@ def details(cause: Cause) -> Iterator[str]:
     for finding in cause.findings[:_SHOWN]:
         growth = "reached the step limit" if finding.stopped else f"is {finding.growth}"
         drives = f", and drives {listed(finding.helpers, 2)}" if finding.helpers else ""
-        yield f"{finding.target} {growth}{drives}"
+        caller = f", called from {finding.caller}" if finding.caller else ""
+        yield f"{finding.target} {growth}{caller}{drives}"
     if rest := [finding.target for finding in cause.findings[_SHOWN:]]:
         yield f"also growing too fast: {listed(rest)}"
     if cause.others:
@@ -95,6 +97,12 @@ def listed(names: Sequence[str], most: int = _SHOWN) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
+def _grows(finding: FindingResult) -> str:
+    """What reaches the step limit is often only a helper of the function at fault."""
+    caller = f", called from {finding.caller}," if finding.stopped and finding.caller else ""
+    return f"{finding.target}{caller} grows faster than the graph"
+
+
 def failure(verdict: Verdict, base: str | None) -> str:
     """Return one line for a test that the gate fails. The summary tells the rest."""
     if verdict.status == "refused":
@@ -103,7 +111,7 @@ def failure(verdict: Verdict, base: str | None) -> str:
         return f"--lowerbudget-strict: {verdict.reason or 'this test has no entry'} in {base}."
 
     def brief(cause: Cause) -> str:
-        found = [f"{finding.target} grows faster than the graph" for finding in cause.findings[:1]]
+        found = [_grows(finding) for finding in cause.findings[:1]]
         facts = ", ".join(filter(None, [*found, added(cause, 1).split(" and ")[0]]))
         if cause.kind in ("dearer", "added", "superlinear"):
             return f"{facts} {blamed(cause.place)}"

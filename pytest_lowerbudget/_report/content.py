@@ -172,6 +172,7 @@ def _costs(report: Report) -> Iterator[Table]:
         for name in report.counters
         if not name.endswith(".work")
     ]
+    rows.sort(key=lambda row: not (row[1] or row[3]))
     has_regressed = any(verdict.status == "regressed" for verdict in report.verdicts.values())
     headings = "counter", "total", "work", "set-up", "most", "in test"
     yield Table("By counter", headings, rows, is_for_terminal=not has_regressed)

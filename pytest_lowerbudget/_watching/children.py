@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
 from threading import get_ident
@@ -10,7 +9,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from pytest_lowerbudget._catalogue import pipeline
-from pytest_lowerbudget._watching import frames
+from pytest_lowerbudget._watching import audit, frames
 from pytest_lowerbudget._watching.hooks import OnCall
 from pytest_lowerbudget._watching.names import code_name
 from pytest_lowerbudget._watching.own_work import BUSY, own_work
@@ -58,20 +57,17 @@ def watch(
     for path in _POOLS:
         listen(path, on_hand_over)
     listen(_PROCESS, on_start)
-    _add_audit_hook()
+    audit.begin()
     _open.append(on_start)
     watcher.on_close(lambda: _open.remove(on_start))
 
 
-@functools.cache
-def _add_audit_hook() -> None:
-    """Only this hears C functions such as ``os.system``. It can't be taken out again."""
-    sys.addaudithook(on_audit_event)
+def _on_event(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+    if get_ident() not in BUSY:
+        _announce(event, arguments, frame)
 
 
-def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _EVENTS and get_ident() not in BUSY:
-        _announce(event, arguments, sys._getframe(1))
+audit.LISTENERS.update(dict.fromkeys(_EVENTS, _on_event))
 
 
 @own_work

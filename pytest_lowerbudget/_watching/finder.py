@@ -12,10 +12,10 @@ from pytest_lowerbudget import _source
 from pytest_lowerbudget._catalogue import dynamo, fast
 from pytest_lowerbudget._catalogue.model import EveryCopy, Overrides
 from pytest_lowerbudget._errors import MeasurementError
-from pytest_lowerbudget._watching import children, frames, targets, twins
+from pytest_lowerbudget._watching import audit, frames, targets, twins
 from pytest_lowerbudget._watching.core import CORE
 from pytest_lowerbudget._watching.families import Family, Found
-from pytest_lowerbudget._watching.hooks import HOOKS, OnExit
+from pytest_lowerbudget._watching.hooks import OnExit
 from pytest_lowerbudget._watching.own_work import DOOR
 from pytest_lowerbudget._watching.watcher import Watcher
 
@@ -44,6 +44,7 @@ class Finder:
     def open(self) -> None:
         watcher = self.watcher
         watcher.on_close(self._forget)
+        self._twins.open()
         for path in IMPORTERS:
             importer = targets.of_function(targets.look_up(path))
             watcher.attach(importer, self._importing, exits=True, always=True)
@@ -68,7 +69,7 @@ class Finder:
             self._is_swept = True
             self._twins.sweep()
 
-    def check(self, *, sweeps: bool) -> None:
+    def check(self) -> None:
         """After a measurement, tell the watcher of whatever may have run unwatched."""
         missed = self.watcher.missed
         for family in self._families:
@@ -84,8 +85,6 @@ class Finder:
                 missed(path, f"{module} was loaded behind the import system's back")
             elif not exists:
                 missed(path, f"{module} was never loaded and its source has no def for it")
-        for name in self._twins.unwatched(lambda code: id(code) in HOOKS) if sweeps else ():
-            missed(name, "its file was run again in mid-test, and not by an import")
 
     def find(self, source: object, found: Found, *, required: bool) -> None:
         """Report the code of a function, a path, or any other kind of target in the catalogue."""
@@ -120,10 +119,16 @@ class Finder:
         self._twins.follow_target(target, found, "")
 
     def follow_twins(self, path: str, found: Found) -> None:
-        """Report what the file of a module that is not loaded defines at a path."""
+        """Report what any copy of a module's file has at a path."""
         module, _, name = _source.follow(path)[0].partition(":")
-        if _loaded(module) is None and (file := _source.file_of(module)):
-            self._twins.follow(file, name, found, module)
+        outer, is_nested, _ = name.partition(".<locals>.")
+
+        def found_outer(target: targets.Target) -> None:
+            for inner in targets.nested_in(target, path):
+                found(inner)
+
+        if file := _namespace(sys.modules.get(module)).get("__file__") or _source.file_of(module):
+            self._twins.follow(file, outer, found_outer if is_nested else found, module)
 
     def when_loaded(self, path: str, action: Callable[[str], None], *, required: bool) -> None:
         """Call ``action`` with the path once its module is loaded, and after every reload."""
@@ -222,5 +227,5 @@ def _loaded(name: str) -> object:
 
 
 def _hide_from_dynamo(_: str) -> None:
-    dynamo.hide([DOOR, children.on_audit_event.__code__])
+    dynamo.hide([DOOR, audit.on_event.__code__])
     CORE.hide_from(dynamo.hide)

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from pytest_lowerbudget._watching.names import qualname
+
 CACHE = type(functools.cache(print))
 
 _WITH_FUNC = (
@@ -29,6 +31,8 @@ def layers_of(value: Any) -> Iterator[Any]:
             value = value.__func__
         elif isinstance(value, _WITH_FUNC):
             value = value.func
+        elif type(value).__module__ == "functools" and hasattr(value, "register"):
+            value = value.register.__self__  # A dispatching method, as Python 3.14 binds it.
         elif _passes_calls_on(value):
             value = value.__wrapped__
         else:
@@ -52,6 +56,8 @@ def _passes_calls_on(value: Any) -> bool:
         return False
     if not isinstance(value, FunctionType):
         return not is_opaque(value)
+    if not qualname(value.__code__).rpartition(".")[0].endswith("<locals>"):
+        return False  # A decorator's function is written inside the decorator.
     held, seen = [value], set()
     for holder in held:
         if holder is value.__dict__["__wrapped__"]:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import gc
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from threading import get_ident
 from types import FrameType
@@ -45,10 +44,15 @@ class _History:
     target: Target
     caches: list[Any] = field(default_factory=list)
     is_searched: bool = False
+    was_kept: bool = False
+    """Whether its cache held anything when the last measurement ended."""
     done: set[object] = field(default_factory=set)
     """Its arguments so far."""
     running: dict[int, Region] = field(default_factory=dict)
     """By the id of a frame, so that every measurement that hears a call is told the same."""
+
+    def is_cached(self) -> bool:
+        return any(cache.cache_info().currsize for cache in self.caches)
 
 
 _declared: dict[object, None] = {}
@@ -120,8 +124,9 @@ class Setup:
         self.calls, self._regions = Counter(), {}
         if not any(setup.is_awake for setup in _open if setup is not self):
             for history in _histories.values():
-                if history.caches and not any(c.cache_info().currsize for c in history.caches):
+                if history.was_kept and not history.is_cached():
                     history.done.clear()
+            self._finder.watcher.on_sleep(_note_what_is_kept)
 
     def current(self) -> Region | None:
         return self._regions.get(get_ident())
@@ -182,6 +187,11 @@ class Setup:
         return left
 
 
+def _note_what_is_kept() -> None:
+    for history in _histories.values():
+        history.was_kept = history.is_cached()
+
+
 def _is_new(history: _History, needs_cache: bool, frame: FrameType) -> bool:
     """A call that goes round the cache is known for a repeat even when it is the first.
 
@@ -197,16 +207,25 @@ def _is_new(history: _History, needs_cache: bool, frame: FrameType) -> bool:
         history.caches += [x for x in holders if type(x) is CACHE and x not in history.caches]
     if (needs_cache or history.caches) and not came_through_a_cache():
         return False
-    key = _key([frames.arguments(frame), list(frames.keywords(frame).items())])
+    arguments = [*frames.arguments(frame), *frames.keywords(frame).values()]
+    if frame.f_code.co_varnames[:1] == ("self",):
+        arguments[0] = type(arguments[0])
+    key = _key(arguments, is_hashed=bool(history.caches))
     is_new = key not in history.done
     history.done.add(key)
     return is_new
 
 
-def _key(value: object) -> object:
-    """Tell arguments apart by value, and not by identity: each lowering may make new objects."""
+def _key(value: object, *, is_hashed: bool) -> object:
+    """Tell arguments apart as the cache does, or else by value: each lowering makes new objects."""
+    kind: Any = type(value)
     if isinstance(value, (list, tuple)):
-        return tuple(map(_key, value))
-    return type(value), "" if graphs.size(value) is not None else re.sub(
-        "0x[0-9a-f]+", "", repr(value)
-    )
+        return tuple(_key(item, is_hashed=is_hashed) for item in value)
+    if graphs.size(value) is not None:
+        return kind
+    with suppress(Exception):
+        if is_hashed:
+            return kind, hash(value)
+        if kind.__repr__ is not object.__repr__:
+            return kind, repr(value)
+    return kind

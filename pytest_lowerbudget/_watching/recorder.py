@@ -98,8 +98,7 @@ class Recorder:
             if self._meter is not None:
                 self._meter.stop()
             if self._watcher.is_awake:
-                own = any(d not in built_in.BUILT_IN for d, _ in self._wanted.values())
-                self._finder.check(sweeps=own and not self._is_reused)
+                self._finder.check()
         finally:
             (self._watcher.sleep if self._is_reused else self._watcher.close)()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import gc
 import inspect
 import re
@@ -118,7 +119,7 @@ def look_up(path: str) -> Any:
 def of_path(path: str) -> list[Target]:
     """Return the code at a path whose module is loaded."""
     if ".<locals>." in path:
-        return _nested(path)
+        return nested_in(of_path(path.partition(".<locals>.")[0])[0], path)
     value = look_up(path)
     if not any(isinstance(f, FunctionType) and function_name(f) == path for f in layers_of(value)):
         # A mock, or a decorator that hides what it wraps, may stand where the source has a def.
@@ -150,21 +151,36 @@ def _in_closures(value: object, path: str, depth: int = 3) -> list[FunctionType]
 
 
 def _functions_of(module: str) -> list[FunctionType]:
-    namespace = vars(sys.modules[module])
+    return _functions_in(vars(sys.modules[module]))
+
+
+def _functions_in(namespace: dict[str, Any]) -> list[FunctionType]:
     referrers = gc.get_referrers(namespace)
     return [f for f in referrers if type(f) is FunctionType and f.__globals__ is namespace]
 
 
-def _nested(path: str) -> list[Target]:
+def in_namespace(namespace: dict[str, Any], dotted: str) -> list[Target]:
+    """Return the code, if there is any, at a name among the globals of a module."""
+    first, *rest = dotted.split(".")
+    try:
+        value = functools.reduce(inspect.getattr_static, rest, namespace[first])
+        found = of_object(value, f"{namespace.get('__name__')}:{dotted}")
+    except (AttributeError, KeyError, MeasurementError):
+        return []
+    # What is written elsewhere is a test's stub, or a decorator that hides the function.
+    return [target for target in found if target.functions[0].__globals__ is namespace]
+
+
+def nested_in(outer: Target, path: str) -> list[Target]:
     """Return the code of a function that is written inside another, for all of its closures."""
-    outer = of_path(path.partition(".<locals>.")[0])[0]
     module, _, outer_name = outer.name.partition(":")
     wanted = outer_name + path[path.index(".<locals>.") :]
     codes = [code for code in inside(outer.code) if qualname(code) == wanted]
     if not codes:
         hint = suggestion(wanted, map(qualname, inside(outer.code)))
         raise MeasurementError(f"cannot watch {path}: there is no such nested function.{hint}")
-    functions = CORE.reach_nested(outer.code, codes, lambda: _functions_of(module))
+    namespace = outer.functions[0].__globals__
+    functions = CORE.reach_nested(outer.code, codes, lambda: _functions_in(namespace))
     if functions is None:
         raise MeasurementError(
             f"cannot watch {path} by name before Python 3.12 while {outer_name} is running: "

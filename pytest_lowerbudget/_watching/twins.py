@@ -1,37 +1,39 @@
 """A function is its source, however often and under whatever name its file was loaded.
 
-Its twins are the other functions made from that source. No module need hold them, so they are
-looked for on the heap.
+Its twins are the other functions made from that source.
 """
 
 from __future__ import annotations
 
-import dis
-import gc
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType
+from typing import Any
 
-from pytest_lowerbudget._watching import frames, targets
-from pytest_lowerbudget._watching.core import CORE
+from pytest_lowerbudget import _source
+from pytest_lowerbudget._watching import audit, frames, heap, targets
 from pytest_lowerbudget._watching.hooks import OnExit
 from pytest_lowerbudget._watching.names import inside, is_written_once, qualname
+from pytest_lowerbudget._watching.own_work import own_work
 from pytest_lowerbudget._watching.targets import Target
 from pytest_lowerbudget._watching.watcher import Watcher
 
 RUNNERS = ("importlib._bootstrap:_call_with_frames_removed", "runpy:_run_code")
 """The functions that are handed a file's code to run, with or without an import."""
 
+_IMPORTERS = ("_load_unlocked", "_exec")
 
-@dataclass(eq=False)
+_open: list[Twins] = []
+
+
+@dataclass(frozen=True)
 class _Source:
     file: str
     """A real path, or nothing for any file."""
     name: str
     line: int | None
-    """Tells it from others of that name in the file, where only one is meant."""
+    """Tells it from others of that name in the file. With none, all that has the name is meant."""
     module: str
     """The module whose import brings it to ``found`` by other means, if any."""
     found: Callable[[Target], None]
@@ -40,83 +42,112 @@ class _Source:
 class Twins:
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
-        self._sources: dict[object, _Source] = {}
+        self._sources: dict[_Source, None] = {}
+
+    def open(self) -> None:
+        audit.begin()
+        _open.append(self)
+        self._watcher.on_close(lambda: _open.remove(self))
 
     def follow(
         self, file: str, name: str, found: Callable[[Target], None], module: str = ""
     ) -> None:
-        """Have later sweeps report all that a file defines under a qualified name."""
-        self._add(_Source(file and os.path.realpath(file), name, None, module, found))
+        """Have later sweeps report all that any copy of a file has under a qualified name."""
+        self._sources[_Source(file and os.path.realpath(file), name, None, module, found)] = None
 
     def follow_target(self, target: Target, found: Callable[[Target], None], module: str) -> None:
         code = target.code
-        if (target.closure is None or "<locals>" not in target.name) and os.path.isfile(
-            code.co_filename
-        ):
-            file, line = os.path.realpath(code.co_filename), code.co_firstlineno
-            self._add(_Source(file, qualname(code), line, module, found))
-
-    def _add(self, source: _Source) -> None:
-        self._sources.setdefault((source.file, source.name, source.line, source.found), source)
+        if "<locals>" not in target.name and os.path.isfile(code.co_filename):
+            file = os.path.realpath(code.co_filename)
+            self._sources[_Source(file, qualname(code), code.co_firstlineno, module, found)] = None
 
     def sweep(self) -> None:
         """Report the twins that exist now."""
-        self._report(self._sources.values())
-
-    def unwatched(self, watched: Callable[[CodeType], bool]) -> Iterator[str]:
-        """Name the functions that have a twin which was made unnoticed, as by a bare ``exec``."""
-        for source, function in _on_the_heap(self._sources.values()):
-            if not watched(CORE.original(function.__code__)):
-                yield source.name
+        _report(list(self._sources))
 
     def imported(self, module: str, origin: str | None) -> None:
         if origin and self._sources:
             file = os.path.realpath(origin)
-            self._report(
-                [s for s in self._sources.values() if s.file == file and s.module != module]
-            )
+            if sources := [s for s in self._sources if s.file == file and s.module != module]:
+                heap.forget_all()
+                _report(sources)
 
     def running_a_file(self, frame: FrameType) -> OnExit | None:
         """Listen to one of the ``RUNNERS``."""
-        code = next((a for a in frames.arguments(frame)[:2] if isinstance(a, CodeType)), None)
-        importer = frame.f_back and frame.f_back.f_back
-        if code is None or (importer and importer.f_code.co_name in ("_load_unlocked", "_exec")):
+        arguments = frames.arguments(frame)
+        code = next((value for value in arguments[:2] if isinstance(value, CodeType)), None)
+        if code is None or _is_importing(frame) or not (sources := self._defined_by(code)):
             return None
-        file, defined = os.path.realpath(code.co_filename), set(map(qualname, inside(code)))
-        sources = [s for s in self._sources.values() if s.file in ("", file) and s.name in defined]
-        if sources and _may_call_itself(code):
-            why = f"{code.co_filename} was run as a script, and may have called it as it ran"
+        names = [value.get("__name__") if type(value) is dict else value for value in arguments]
+        is_main = any(type(name) is str and name == "__main__" for name in names)
+        if _source.may_call_itself(code.co_filename, is_main=is_main):
+            why = f"{code.co_filename} was run in mid-test, and may have called it as it ran"
             self._watcher.missed(sources[0].name, why)
-        return lambda _: self._report(sources)
 
-    def _report(self, sources: Iterable[_Source]) -> None:
-        for source, function in list(_on_the_heap(sources)):
-            source.found(replace(targets.of_function(function), closure=None))
+        def ran(_: object) -> None:
+            heap.forget(code)
+            _report(sources)
 
+        return ran
 
-def _may_call_itself(module: CodeType) -> bool:
-    own = {const.co_name for const in module.co_consts if isinstance(const, CodeType)}
-    return any(i.opname == "LOAD_NAME" and i.argval in own for i in dis.get_instructions(module))
+    def note_bare_exec(self, code: CodeType) -> None:
+        for source in self._defined_by(code)[:1]:
+            self._watcher.missed(source.name, "its file was run in mid-test, by exec()")
 
-
-def _on_the_heap(sources: Iterable[_Source]) -> Iterator[tuple[_Source, FunctionType]]:
-    by_name: defaultdict[str, list[_Source]] = defaultdict(list)
-    for source in sources:
-        by_name[source.name.rpartition(".")[2]].append(source)
-    if not by_name:
-        return
-    for function in [value for value in gc.get_objects() if type(value) is FunctionType]:
-        if (code := function.__code__).co_name in by_name:
-            for source in by_name[code.co_name]:
-                if _is_from(code, source):
-                    yield source, function
+    def _defined_by(self, code: CodeType) -> list[_Source]:
+        if not os.path.isfile(code.co_filename):
+            return []
+        file, defined = os.path.realpath(code.co_filename), set(map(qualname, inside(code)))
+        return [
+            source
+            for source in self._sources
+            if source.file in ("", file)
+            and (source.name in defined or (source.file and source.name in code.co_names))
+        ]
 
 
-def _is_from(code: CodeType, source: _Source) -> bool:
-    return (
-        qualname(code) == source.name
-        and source.file in ("", os.path.realpath(code.co_filename))
-        and (
-            source.line in (None, code.co_firstlineno) or is_written_once(source.file, source.name)
-        )
+def _is_importing(runner: FrameType) -> bool:
+    """An importer calls a loader, which calls a runner or runs the code itself."""
+    callers = runner.f_back, runner.f_back and runner.f_back.f_back
+    return any(caller is not None and caller.f_code.co_name in _IMPORTERS for caller in callers)
+
+
+@own_work
+def _executing(event: str, arguments: tuple[Any, ...], caller: FrameType) -> None:
+    if isinstance(code := arguments[0], CodeType):
+        heap.forget(code)
+        is_heard = any(path.endswith(f":{caller.f_code.co_name}") for path in RUNNERS)
+        for twins in () if is_heard or _is_importing(caller) else list(_open):
+            twins.note_bare_exec(code)
+
+
+audit.LISTENERS["exec"] = _executing
+
+
+def _report(sources: Collection[_Source]) -> None:
+    heap.look_for(
+        [source.name.rpartition(".")[2] for source in sources],
+        [source.file for source in sources if source.file and source.line is None],
     )
+    for source in sources:
+        for target in list(_twins_of(source)):
+            source.found(target)
+
+
+def _twins_of(source: _Source) -> Iterator[Target]:
+    for function in heap.named(source.name.rpartition(".")[2]):
+        code = function.__code__
+        is_meant = source.line in (None, code.co_firstlineno)
+        if qualname(code) == source.name and _is_in(code, source.file):  # noqa: SIM102
+            if is_meant or is_written_once(source.file, source.name):
+                yield replace(targets.of_function(function), closure=None)
+    if source.file and source.line is None:  # The name may be a dispatcher's, or a closure's.
+        functions = (f for f in heap.written_in(source.file) if _is_in(f.__code__, source.file))
+        for namespace in {id(f.__globals__): f.__globals__ for f in functions}.values():
+            # With a def of that name, the first is that or a decorator that hides it.
+            is_def = _source.defines(source.file, source.name.split("."))
+            yield from targets.in_namespace(namespace, source.name)[is_def:]
+
+
+def _is_in(code: CodeType, file: str) -> bool:
+    return file in ("", code.co_filename) or file == os.path.realpath(code.co_filename)

@@ -56,7 +56,7 @@ class Watcher:
             self.errors.append(error)
 
     def missed(self, what: str, why: str) -> None:
-        self.fail(MeasurementError(f"cannot watch {what}: {why}. Import it first."))
+        self.fail(MeasurementError(f"cannot watch {what}: {why}. Load it beforehand."))
 
     def attach(
         self,

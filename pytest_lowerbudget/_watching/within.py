@@ -56,6 +56,8 @@ class Within:
         self._setup = setup
         self._on_change = on_change
         self._is_named_so = False
+        self._path = ""
+        """Where the function that is the scope is written, once that is known."""
         self._open: ByThread[Tally] = ByThread()
         self._entered: set[str] = set()
         self._finished: dict[object, Tally] = {}
@@ -66,7 +68,7 @@ class Within:
             self._watch(scope)
         elif ":" in scope:
             finder.when_loaded(scope, self._watch_path, required=True)
-            finder.follow_twins(scope, self._as(lambda _: scope, key="function"))
+            finder.follow_twins(scope, self._as(lambda _: self._path or scope, key="function"))
         else:
             if scope not in pipeline.MAIN_STAGES:
                 finder.everywhere(scope, self._watch_if_possible)
@@ -146,6 +148,7 @@ class Within:
         name = (targets.of_path(source) if isinstance(source, str) else targets.of_object(source))[
             0
         ].name
+        self._path = name
         self._finder.report(source, self._as(lambda _: name, key="function"), required=True)
 
     def _pass_of_that_name(self, frame: FrameType) -> str | None:

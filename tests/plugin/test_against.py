@@ -43,6 +43,26 @@ EDITS = """
     def test_renamed(): run(Bulk, retracing("New" if PR else "Old"), Scan)
     def test_renamed_dearer(): run(a_pass("New" if PR else "Old", 50_000 * (1 + PR)), Bulk)
     def test_moved(): run(Bulk, *[Noop, Scan, Double] if not PR else [Scan, Double, Noop])
+    def test_moved_dearer():
+        p = a_pass("P", per_node=100 * (1 + 4 * PR))
+        run(Bulk, *[Double, p] if PR else [p, Double], n=50)
+    def test_moved_past_a_stage():
+        Bulk()(to_edge(Double()(chain(4))[0]) if PR else Double()(to_edge(chain(4)))[0])
+    def test_renamed_moved_cheaper():
+        run(*[Bulk, Scan, a_pass("New", 30_000)] if PR else [a_pass("Old", 50_000), Bulk, Scan])
+    def test_dear_manager():
+        class Dear(CheckingManager):
+            def check(self, module): spin(50_000)
+        run(Bulk, Scan)
+        if PR: Dear([a_pass("A")(), a_pass("B")()])(SPARE)
+    def test_two_growers():
+        run(Bulk, adding("One", PR), adding("Many", 200 * PR), a_pass("Later", per_node=500))
+    def test_stopped():
+        walk = a_pass("P", also=lambda module: both(len(module.graph.nodes)))
+        survey(lambda n: lambda: run(*[retracing("New")] * PR, walk, n=n), step_limit=999)
+    def test_stops_no_more():
+        walk = a_pass("P", also=lambda module: PR or both(len(module.graph.nodes)))
+        survey(lambda n: lambda: run(walk, Noop, n=n), step_limit=999)
     def test_run_twice(): run(Bulk, Noop, *[Noop] * PR)
     def test_grows(): run(Bulk, grower(), Noop, Scan, a_pass("Later", per_node=500))
     def test_grows_and_dearer(): run(Bulk, grower(), Noop, a_pass("P", 10_000 * (1 + 9 * PR)))
@@ -60,6 +80,9 @@ EDITS = """
 
     SPARE = chain(4)
     def grower(): return type("Grow", (Double if PR else ExportPass,), {})
+    def adding(name, nodes):
+        def call(self, module): return PassResult(chain(len(module.graph.nodes) + nodes), True)
+        return type(name, (PassBase,), {"call": call})
     class Halve(PassBase):
         def call(self, module): return PassResult(chain(len(module.graph.nodes) // 2), True)
     def compare_pairs(module): return [0 for a in module.graph.nodes for b in module.graph.nodes]
@@ -74,6 +97,10 @@ CAUSES = {
     "new_wraps_old": ["New added"],
     "new_spawns": ["New added"],
     "renamed_dearer": ["New dearer"],
+    "moved_dearer": ["P dearer"],
+    "dear_manager": ["pass_manager dearer"],
+    "two_growers": ["Many grew", "One grew"],
+    "stopped": ["New added"],
     "run_twice": ["Noop dearer"],
     "grows": ["Grow grew"],
     "grows_and_dearer": ["Grow grew", "P dearer"],
@@ -128,10 +155,11 @@ def test_each_edit_gets_its_verdict(branch, flags):
     assert {n for n, t in tests.items() if t["gate"] == "not compared"} == {
         "model_changes",
         "named[new]",
+        "stops_no_more",
     }
     assert re.search(r"Not compared\n.*\n.*test_model_changes +its model changed", run.output)
     assert "test_it:compare_pairs grows faster" in run.messages["test_finding"]
-    assert "test_it:both grows faster" in run.messages["test_exponential"]
+    assert "test_it:both, called from" in run.messages["test_exponential"]
     assert "\n" not in "".join(run.messages.values())
 
 
@@ -139,7 +167,7 @@ def test_no_change_is_no_regression(branch, monkeypatch):
     monkeypatch.delenv("PR")
     monkeypatch.setenv("PYTHONHASHSEED", "7")
     run = branch.run(AGAINST, *XDIST)
-    assert (run.code, "28 tests against base.json: 28 same" in run.output) == (0, True)
+    assert (run.code, "35 tests against base.json: 35 same" in run.output) == (0, True)
     assert re.search(r"By pass\n +pass or stage +steps .*\n +Bulk ", run.output)
 
 

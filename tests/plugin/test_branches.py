@@ -65,11 +65,11 @@ def test_the_driver_joins_two_passes_or_two_tests(repository, changes):
     assert_is_exact(repository)
 
 
-def test_a_test_that_the_other_branch_makes_dearer_is_new_again(repository):
+def test_a_test_that_the_other_branch_makes_dearer_gets_an_estimate(repository):
     merged = with_driver(repository).merge("Aa", "test_x")
     assert (merged.returncode, "test_x.py::test_it" in merged.stdout) == (0, True)
-    run = repository.run("--lowerbudget")
-    assert (run.code, "1 new, 2 same" in run.output) == (0, True)
+    assert repository.run("--lowerbudget-strict").code == 0
+    assert repository.json()["tests"]["test_x.py::test_it"]["retrace"] == 2
 
 
 @pytest.mark.parametrize("style", ["merge", "diff3"])

@@ -22,6 +22,12 @@ def main():
     for _ in range(3): scan()
 class Pass:
     def call(self): main()
+class Derived(Pass): pass
+def outer():
+    def inner(): pass
+    inner()
+if __name__ == "__main__":
+    main()
 """
 
 
@@ -85,6 +91,24 @@ def test_so_is_a_scope(unloaded, scope):
     assert calls[first.scan] == 6
 
 
+@pytest.mark.parametrize("load", LOADERS)
+def test_so_is_a_nested_function(unloaded, load):
+    twin, path = load(*unloaded), f"{unloaded[0]}:outer.<locals>.inner"
+    with count_calls(path) as calls:
+        twin["outer"]()
+    assert calls[path] == 1
+
+
+def test_so_is_all_that_a_copy_has_under_the_name(unloaded):
+    name, file = unloaded
+    source = "import functools\n@functools.singledispatch\ndef f(x): pass\n"
+    file.write_text(source + "@f.register\ndef _(x: int): pass")
+    twin = then_forgotten(name, file)
+    with count_calls(f"{name}:f") as calls:
+        twin["f"](1)
+    assert calls[f"{name}:f"] == 1
+
+
 def test_a_function_from_before_a_reload_counts_by_path(unloaded):
     early = importlib.import_module(unloaded[0]).scan
     unloaded[1].write_text("\n\n" + SOURCE)
@@ -104,7 +128,7 @@ def test_a_function_from_before_a_reload_counts_by_path(unloaded):
 )
 def test_a_script_that_calls_it_as_it_runs_is_an_error(unloaded, run):
     name, file = unloaded
-    file.write_text(SOURCE + "main()")
+    file.write_text(SOURCE + "class Early:\n    main()")
     with pytest.raises(MeasurementError, match="cannot watch scan"), count_calls(f"{name}:scan"):
         kept = run(file)  # noqa: F841
 
@@ -136,7 +160,7 @@ class Base:
 
 class Derived(Base):
     @functools.wraps(Base.visit)
-    def visit(self):
+    def visit(self, otherwise=Base.visit):
         pass
 
 
@@ -278,9 +302,22 @@ def test_a_test_does_not_pass_with_a_budget_unjudged(suite):
     run.assert_as_named()
     assert "BudgetExceeded" in run.messages["test_inside_raises_fails"]
     assert "BudgetExceeded" not in run.messages["test_own_fails"]
-    suite.write("def test_it(): max_calls(retrace=0).__enter__()")
+
+
+@pytest.mark.parametrize(
+    ("scope", "fixture", "body", "message"),
+    [
+        ("function", "pass", "max_calls(retrace=0).__enter__()", "never left"),
+        ("function", "max_calls(retrace=0).__enter__()", "pass", "never left"),
+        ("function", "yield; max_calls(retrace=0)", "pass", "never used"),
+        ("module", "return max_calls(retrace=0)", "pass", "never used"),
+        ("module", "max_calls(retrace=0).__enter__()", "pass", "never left"),
+    ],
+)
+def test_nor_does_a_fixture_end_with_one(suite, scope, fixture, body, message):
+    suite.write(f"@pytest.fixture(scope={scope!r})\ndef own(): {fixture}\ndef test_it(own): {body}")
     run = suite.run()
-    assert (run.code, "never left" in run.output) == (1, True)
+    assert (run.code, message in run.output) == (1, True)
 
 
 def test_without_pytest_the_verdict_comes_at_once(suite):

@@ -212,3 +212,14 @@ def test_sizes_that_cannot_be_built_leave_the_verdict_of_the_first():
 
 def test_a_size_that_cannot_be_built_is_skipped():
     assert not passes(Noted(every_eighth_scans, lambda n: n % 2 == 0 and n > 2), "O(n)")
+
+
+@pytest.mark.parametrize("refuse", [pytest.skip, pytest.fail])
+def test_a_further_size_that_skips_or_fails_is_only_a_warning(refuse):
+    def build(n):
+        if n not in FIRST:
+            refuse("no such model")
+        return lambda: steps(every_eighth_scans(n))
+
+    with pytest.warns(RuntimeWarning, match="no such model"):
+        assert_scaling(build, {step: "O(n)"})

@@ -36,6 +36,16 @@ def test_a_cached_function_is_excused_once_for_each_argument(cache_first):
     assert counts(lambda: (cached.cache_clear(), cached(1))) == [(1, 0)]
 
 
+def test_a_cache_that_each_run_empties_is_none():
+    cached = one_time_setup(functools.cache(lambda: step()))
+    assert counts(*[lambda: (cached(), cached.cache_clear())] * 2) == [(0, 1), (1, 0)]
+
+
+def test_a_cache_says_which_arguments_are_new():
+    cached, one, other = one_time_setup(functools.cache(lambda spec: step())), object(), object()
+    assert counts(lambda: (cached(one), cached(other), cached(one))) == [(0, 2)]
+
+
 def test_going_round_the_cache_is_charged_from_the_first_time():
     cached = one_time_setup(functools.cache(lambda: step()))
     assert counts(cached.__wrapped__, cached.__wrapped__) == [(1, 0), (1, 0)]
@@ -121,3 +131,14 @@ def test_a_shared_fixture_that_is_fetched_by_name_is_no_tests_work(suite):
     """)
     assert suite.run("--lowerbudget-update").code == 0
     assert list(suite.json()["tests"].values()) == [{}, {}]
+
+
+def test_a_fixture_that_runs_for_each_test_is_charged_whatever_its_scope(suite):
+    suite.write("""
+        @pytest.fixture(scope="class")
+        def model(): return lower(Noop)
+
+        @pytest.mark.max_calls("retrace", 0)
+        def test_it_fails(request): request.getfixturevalue("model")
+    """)
+    suite.run().assert_as_named()

@@ -1,0 +1,23 @@
+"""The interpreter's audit events: the only way to hear C functions such as ``os.system``."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+LISTENERS: dict[str, Callable[[str, tuple[Any, ...], FrameType], None]] = {}
+"""By event. Each is given the event, its arguments and the frame that raised it."""
+
+
+@functools.cache
+def begin() -> None:
+    """An audit hook can't be taken out again, so this waits for the first measurement."""
+    sys.addaudithook(on_event)
+
+
+def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in LISTENERS and (caller := sys._getframe().f_back) is not None:
+        LISTENERS[event](event, arguments, caller)
