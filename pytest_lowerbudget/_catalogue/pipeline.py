@@ -97,6 +97,8 @@ ONE_STEP = (
     "inspect:getmodule",
     "torch._export.utils:_collect_all_valid_cia_ops",
     "torch._export.utils:_materialize_cpp_cia_ops",
+    # pytest-xdist's thread runs this whenever more tests are handed to a worker.
+    "execnet.gateway_base:Message.received",
     # These fill a small cache of the process, on the first use of each name or text.
     "abc:ABCMeta.__subclasscheck__",
     "executorch.exir.dialects._ops:_OpNamespace.__getattr__",

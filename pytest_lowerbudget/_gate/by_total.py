@@ -6,14 +6,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
+from pytest_lowerbudget._catalogue.pipeline import STAGES
 from pytest_lowerbudget._gate import shifts
 from pytest_lowerbudget._gate.baseline import Baseline
 from pytest_lowerbudget._gate.environments import on_or_off
 from pytest_lowerbudget._gate.verdicts import Cause, Change, PassEdit, Shift, Status, Verdict
-from pytest_lowerbudget._measurement import Place
+from pytest_lowerbudget._measurement import MANAGER, OUTSIDE, Place
 from pytest_lowerbudget._results import ZERO, Counts, TestResult, has_counted
 
 UNPLACED = "(the whole test)"
+_NO_PASSES = {OUTSIDE, MANAGER, *STAGES}
 
 
 def judge(baseline: Baseline, key: str, result: TestResult) -> Verdict:
@@ -62,6 +64,7 @@ def _renames(
 ) -> dict[str, str]:
     """Pair each pass that is gone with a new one that counts the same, or makes the same calls."""
     before, after = _places_in(old, counters), _places_in(new, counters)
+    before, after = before - _NO_PASSES, after - _NO_PASSES
     gone = sorted(before - after - places.keys())
     come = sorted(p for p in after - before if p not in places or places[p].is_pass)
     names: dict[str, str] = {}

@@ -35,6 +35,7 @@ def _causes(table: Table) -> Iterator[str]:
 
 def _table(table: Table) -> Iterator[str]:
     limit = _ROWS if len(table.headings) > 3 or table.is_bad else _NAMES
+    limit += len(table.rows) == limit + 1  # The last row takes no more room than a count of it.
     rows = [table.headings, *([printable(cell) for cell in row] for row in table.rows[:limit])]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     align = [str.rjust if table.is_numeric(i) else str.ljust for i in range(len(widths))]

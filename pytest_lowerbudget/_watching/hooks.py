@@ -8,6 +8,7 @@ from threading import get_ident
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from pytest_lowerbudget._watching.clock import CLOCK
 from pytest_lowerbudget._watching.own_work import BUSY
 
 OnExit = Callable[[Any], None]
@@ -64,6 +65,7 @@ def started(hook: Hook, frame: FrameType) -> None:
             if on_exit is None:
                 continue
             hook.running.setdefault(id(frame), []).append((listener, on_exit))
+        CLOCK.settle(BUSY)
     finally:
         BUSY.discard(thread)
 
@@ -80,5 +82,6 @@ def ended(hook: Hook, frame: FrameType, value: object) -> None:
                 on_exit(value)
             except Exception as error:
                 listener.on_error(error)
+        CLOCK.settle(BUSY)
     finally:
         BUSY.discard(thread)

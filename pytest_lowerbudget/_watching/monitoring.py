@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from threading import get_ident
@@ -14,7 +15,7 @@ from pytest_lowerbudget._watching.call_log import CallLog, Sheet
 from pytest_lowerbudget._watching.clock import Clock
 from pytest_lowerbudget._watching.hooks import HOOKS, Hook, ended, started
 from pytest_lowerbudget._watching.names import inside
-from pytest_lowerbudget._watching.own_work import BUSY, DOOR
+from pytest_lowerbudget._watching.own_work import BUSY, DOOR, own_work
 
 monitoring: Any = getattr(sys, "monitoring", None)
 
@@ -97,27 +98,37 @@ def drive(clock: Clock) -> Callable[[], None]:
     busy, door, by_thread, disable = BUSY, DOOR, clock.by_thread, monitoring.DISABLE
 
     def on_call(code: CodeType, offset: int) -> object:
+        if get_ident() == clock.muted:
+            return None
         if code is door:
             return disable
-        if not (clock.apart or busy):
-            clock.shared += 1
-        elif (thread := get_ident()) not in busy and thread != clock.collecting:
+        if (thread := get_ident()) not in busy and thread != clock.collecting:
             by_thread[thread] += 1
         return None
 
     def on_jump(code: CodeType, source: int, destination: int) -> object:
         if destination > source:
             return disable
-        if not (clock.apart or busy):
-            clock.shared += 1
-        elif (thread := get_ident()) not in busy and thread != clock.collecting:
-            by_thread[thread] += 1
+        if clock.is_fast:
+            clock.ticks += 1
+        elif (thread := get_ident()) != clock.muted:  # noqa: SIM102
+            if thread not in busy and thread != clock.collecting:
+                by_thread[thread] += 1
         return None
 
     # The highest id is told first, so a call is counted before its listeners hear of it.
     tool = Tool((5, 4, 3), PY_START=on_call, JUMP=on_jump)
     monitoring.set_events(tool.id, monitoring.events.PY_START | monitoring.events.JUMP)
-    return tool.release
+    own_work(int)()  # Turns the door's event off, which the fast way of counting cannot do.
+    use = functools.partial(monitoring.register_callback, tool.id, monitoring.events.PY_START)
+    clock.go_fast = functools.partial(use, clock.count_call)
+    clock.go_slow = functools.partial(use, on_call)
+
+    def stop() -> None:
+        clock.go_fast, clock.go_slow, clock.is_fast = None, int, False
+        tool.release()
+
+    return stop
 
 
 def has_missed_steps() -> bool:

@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager, ContextDecorator
 from threading import get_ident
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from pytest_lowerbudget._watching.clock import CLOCK
+
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
@@ -26,7 +28,12 @@ def own_work(function: Callable[_P, _T]) -> Callable[_P, _T]:
             return function(*args, **kwargs)
         try:
             BUSY.add(thread)
-            return function(*args, **kwargs)
+            CLOCK.go_slow()
+            CLOCK.is_fast = False
+            try:
+                return function(*args, **kwargs)
+            finally:
+                CLOCK.settle(BUSY)
         finally:
             BUSY.discard(thread)
 
@@ -44,10 +51,13 @@ def measurable(function: Callable[..., _T], *arguments: object) -> _T:
     if thread not in BUSY:
         return function(*arguments)
     try:
+        CLOCK.settle(BUSY)
         BUSY.discard(thread)
         return function(*arguments)
     finally:
         BUSY.add(thread)
+        CLOCK.go_slow()
+        CLOCK.is_fast = False
 
 
 class OwnBlock(ContextDecorator, Generic[_T]):

@@ -43,6 +43,7 @@ class StepMeter:
             self._finder.find(source, attach, required=False)
 
     def start(self, account: Account) -> None:
+        CLOCK.muted = 0
         if not _running:
             _stop_clock.callback(CORE.drive(CLOCK))
             gc.callbacks.append(_collecting)
@@ -96,6 +97,8 @@ class StepMeter:
             return None
         self._opaque[thread] = CLOCK.by_thread[thread] - self._by_thread.get(thread, 0)
         CLOCK.apart += 1
+        if len(_running) == 1:
+            CLOCK.muted = thread
         return self._left
 
     def _left(self, result: object) -> None:
@@ -103,6 +106,7 @@ class StepMeter:
         if thread in self._opaque and self in _running:
             self._by_thread[thread] = CLOCK.by_thread[thread] - self._opaque.pop(thread)
             CLOCK.apart -= 1
+            CLOCK.muted = 0
 
 
 @own_work

@@ -76,7 +76,8 @@ def test_lost_cache():
 def depth_of(node): return 1 + max(map(depth_of, node.all_input_nodes), default=0)
 
 def test_finding():
-    walk = a_pass("Walk", lambda module: PR and depth_of(module.graph.output_node()))
+    def look(graph): return depth_of(graph.output_node()) if PR else [n.op for n in graph.nodes]
+    walk = a_pass("Walk", lambda module: look(module.graph))
     survey(workloads.run_pass(walk, workloads.depth, edge=False), sizes=(2, 4, 6, 8))
 """
 

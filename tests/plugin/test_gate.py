@@ -439,6 +439,15 @@ def test_a_rename_is_shown_and_not_blamed_for_a_later_change(gated, monkeypatch)
     assert gated.run("--lowerbudget", "--lowerbudget-accept=Added").code == 0
 
 
+def test_work_that_moves_into_a_pass_is_no_rename(gated):
+    gated.write("def test_a(): is_param_node(None, None)")
+    gated.run("--lowerbudget-update")
+    gated.write("def test_a(): Scan()(chain(1))")
+    output = gated.run("--lowerbudget").output
+    assert "Scan" in output
+    assert "renamed" not in output
+
+
 def test_a_larger_graph_is_one_cause(gated):
     gated.write("def test_a(): lower(type('Grow', (Noop,), {}), Noop, Scan)")
     gated.run("--lowerbudget-update")
