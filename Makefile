@@ -38,7 +38,7 @@ check-install: install
 mechanics: $(UV)
 	$(if $(and $(ON),$(WITH)),,$(error name a Python and a pytest: make mechanics ON=3.10 WITH=7.2.0))
 	$(UV) venv -q --clear --python "$$(tools/find-python $(ON))" .venv-$(ON)
-	$(UV) pip install -q -p .venv-$(ON) pytest==$(WITH) filelock -r requirements/plugins.txt
+	$(UV) pip install -q -p .venv-$(ON) pytest==$(WITH) filelock psutil -r requirements/plugins.txt
 	$(UV) pip install -q -p .venv-$(ON) --no-deps -e .
 	.venv-$(ON)/bin/python -m pytest tests/plugin -n 2 --dist loadfile $(ARGS)
 

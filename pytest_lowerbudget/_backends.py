@@ -1,4 +1,4 @@
-"""The lowerings behind ``workloads.lowering``. Each imports its backend only when asked for."""
+"""The lowerings that go by a name. Each imports its backend only when asked for."""
 
 from __future__ import annotations
 
@@ -7,20 +7,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import torch
+from pytest_lowerbudget._errors import MeasurementError, suggestion
 
 Lower = Callable[[Any], bytes]
 
 
 def _quantized(program: Any, quantizer: Any) -> Any:
+    import torch
     from torchao.quantization.pt2e import quantize_pt2e
 
     if isinstance(program, dict):
         return {method: _quantized(own, quantizer) for method, own in program.items()}
-    inputs = program.example_inputs[0]
+    inputs, keywords = program.example_inputs
     prepared = quantize_pt2e.prepare_pt2e(program.module(check_guards=False), quantizer)
-    prepared(*inputs)
-    return torch.export.export(quantize_pt2e.convert_pt2e(prepared), inputs)
+    prepared(*inputs, **keywords)
+    return torch.export.export(quantize_pt2e.convert_pt2e(prepared), inputs, keywords)
 
 
 def _lower(partitioner: Any, quantizer: Any, program: Any) -> bytes:
@@ -81,3 +82,10 @@ BACKENDS: dict[str, Callable[[], Lower]] = {
     "tosa-int8": lambda: _tosa(int8=True),
     "vulkan": _vulkan,
 }
+
+
+def named(backend: str) -> Callable[[], Lower]:
+    if backend not in BACKENDS:
+        hint = suggestion(str(backend), BACKENDS) or f" There are {', '.join(BACKENDS)}."
+        raise MeasurementError(f"there is no backend named {backend!r}.{hint}")
+    return BACKENDS[backend]

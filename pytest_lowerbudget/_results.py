@@ -33,7 +33,7 @@ class ScalingResult:
 
 @dataclass(frozen=True)
 class FindingResult:
-    """The part of a ``Finding`` that two runs are compared by."""
+    """One growing function of a ``Finding``, as two runs are compared by it."""
 
     target: str
     in_pass: str
@@ -42,6 +42,10 @@ class FindingResult:
     counts: tuple[int, ...]
     helpers: tuple[str, ...]
     stopped: bool
+    cause: str
+    """Shared by the functions of one fault. Each is kept, as the gate asks which are new."""
+    location: str
+    """The ``"file.py:line"`` at which to fix it."""
 
 
 @dataclass(frozen=True)

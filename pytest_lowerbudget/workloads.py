@@ -15,8 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from pytest_lowerbudget._backends import BACKENDS
-from pytest_lowerbudget._errors import MeasurementError, suggestion
+from pytest_lowerbudget import _backends
 
 __all__ = [
     "ALL",
@@ -145,12 +144,10 @@ def lowering(workload: _Workload, backend: str | Callable[[Any], Any] = "xnnpack
     The backends are ``portable``, ``xnnpack``, ``xnnpack-int8``, ``tosa``, ``tosa-int8`` and
     ``vulkan``. A function of your own is given what the workload returns.
     """
-    if not callable(backend) and backend not in BACKENDS:
-        hint = suggestion(str(backend), BACKENDS) or f" There are {', '.join(BACKENDS)}."
-        raise MeasurementError(f"there is no backend named {backend!r}.{hint}")
+    make = (lambda: backend) if callable(backend) else _backends.named(backend)
 
     def build(n: int) -> Callable[[], Any]:
-        program, lower = workload(n), backend if callable(backend) else BACKENDS[backend]()
+        program, lower = workload(n), make()
         return lambda: lower(program)
 
     return _sized_for(workload, build)

@@ -10,10 +10,14 @@ from pytest_lowerbudget import _context
 from pytest_lowerbudget._api import runs
 from pytest_lowerbudget._api.budgets import finished
 from pytest_lowerbudget._api.calls import warn, warn_of_unseen
-from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError
+from pytest_lowerbudget._catalogue import owners
+from pytest_lowerbudget._errors import BudgetExceeded, MeasurementError, suggestion
 from pytest_lowerbudget._results import FindingResult, SurveyResult
-from pytest_lowerbudget._survey.findings import CallGraph, Finding
-from pytest_lowerbudget._survey.profile import Profile, profile
+from pytest_lowerbudget._survey.call_graph import CallGraph
+from pytest_lowerbudget._survey.faults import Fault, faults
+from pytest_lowerbudget._survey.findings import Finding
+from pytest_lowerbudget._survey.origins import Origins
+from pytest_lowerbudget._survey.run_log import RunLog, log_of, strides
 from pytest_lowerbudget._verdict import growth
 from pytest_lowerbudget._verdict.explain import plural
 from pytest_lowerbudget._verdict.sampling import SIZES, Samples
@@ -34,6 +38,7 @@ def survey(
     *,
     sizes: Iterable[int] | None = None,
     step_limit: int = STEP_LIMIT,
+    package: str | Iterable[str] = (),
 ) -> list[Finding]:
     """List the Python functions whose calls or loop steps grow faster than n, worst first.
 
@@ -43,15 +48,18 @@ def survey(
 
     Without ``sizes``, it measures up to 15 further sizes where the usual four leave a function
     open. With ``sizes`` it builds no other, and warns of what they leave open.
+
+    ``package`` keeps to the faults that lie in the named packages, or that their code drives.
     """
     __tracebackhide__ = True
-    return _recorded(build, sizes, step_limit, accepted=[])
+    return _recorded(build, sizes, step_limit, package, accepted=[])
 
 
 def _recorded(
     build: Callable[[int], runs.Run],
     sizes: Iterable[int] | None,
     step_limit: int,
+    package: str | Iterable[str],
     accepted: list[str],
 ) -> list[Finding]:
     __tracebackhide__ = True
@@ -61,40 +69,69 @@ def _recorded(
     if type(step_limit) is not int or step_limit < 1:
         raise MeasurementError(f"step_limit= must be a whole number above 0, not {step_limit!r}")
 
-    samples: Samples[Profile] = Samples(rising, are_given=sizes is not None)
-    findings, doubtful = _findings(build, samples, step_limit)
-    warn_of_unseen(found.unseen for found in samples.values)
+    packages = [package] if isinstance(package, str) else list(package)
+    samples: Samples[RunLog] = Samples(rising, are_given=sizes is not None)
+    found, doubtful = _faults(build, samples, step_limit, packages)
+    warn_of_unseen(log.unseen for log in samples.values)
+    findings = [fault.finding for fault in found]
     reported = {name for finding in findings for name in (finding.target, *finding.helpers)}
+    if packages:
+        _check_ran(packages, samples)
+        doubtful = [name for name in doubtful if owners.is_within(_module(name), packages)]
     if unknown := [n for n in doubtful if n not in reported and not _is_among(n, accepted)]:
         warn(_doubt(unknown, samples))
-    found = tuple(_result(finding, rising) for finding in findings)
-    _context.current().surveys.append(SurveyResult(rising, found))
+    results = tuple(_result(part, fault.finding, rising) for fault in found for part in fault.parts)
+    _context.current().surveys.append(SurveyResult(rising, results))
     return findings
+
+
+def _module(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def _check_ran(packages: list[str], samples: Samples[RunLog]) -> None:
+    """A mistyped package would have no findings, and pass."""
+    modules = {_module(name) for log in samples.values for name in log.definitions}
+    for package in packages:
+        if not any(owners.is_within(module, [package]) for module in modules):
+            known = {m.rsplit(".", cut)[0] for m in modules for cut in range(m.count(".") + 1)}
+            hint = suggestion(str(package), known)
+            raise MeasurementError(f"no code of the package {package!r} ran in the survey.{hint}")
 
 
 def _is_among(target: str, patterns: list[str]) -> bool:
     return any(fnmatchcase(target, pattern) for pattern in patterns)
 
 
-def _result(f: Finding, asked: tuple[int, ...]) -> FindingResult:
+def _result(f: Finding, whole: Finding, asked: tuple[int, ...]) -> FindingResult:
     """Two runs are compared at the sizes that were asked for, as each may have added others."""
     counts = tuple(count for size, count in zip(f.sizes, f.counts, strict=True) if size in asked)
-    return FindingResult(f.target, f.in_pass, f.caller, f.growth, counts, f.helpers, f.stopped)
+    return FindingResult(
+        f.target,
+        f.in_pass,
+        f.caller,
+        f.growth,
+        counts,
+        f.helpers,
+        f.stopped,
+        whole.cause,
+        whole.own_location or whole.location,
+    )
 
 
-def _findings(
-    build: Callable[[int], runs.Run], samples: Samples[Profile], step_limit: int
-) -> tuple[list[Finding], list[str]]:
-    """Fill in the samples. Returns the findings, and the functions that stay in doubt."""
+def _faults(
+    build: Callable[[int], runs.Run], samples: Samples[RunLog], step_limit: int, packages: list[str]
+) -> tuple[list[Fault], list[str]]:
+    """Fill in the samples. Returns the faults, and the functions that stay in doubt."""
     __tracebackhide__ = True
-    first, profiles = samples.first, samples.by_size
+    first, logs = samples.first, samples.by_size
 
-    def watched(size: int) -> Profile:
-        found, result = profile(runs.built(build, size), step_limit)
+    def watched(size: int) -> RunLog:
+        found, result = log_of(runs.built(build, size), step_limit, strides(logs))
         finished(result)
         return found
 
-    def further(size: int) -> Profile:
+    def further(size: int) -> RunLog:
         with runs.as_an_extra():
             found = watched(size)
         if found.stopped_in:
@@ -102,12 +139,13 @@ def _findings(
         return found
 
     if (warm_up := watched(first[0])).stopped_in:
-        return _up_to_the_stop({first[0]: warm_up}), []
+        logs[first[0]] = warm_up
+        return _up_to_the_stop(logs, packages), []
     for size in first:
-        profiles[size] = watched(size)
-        if profiles[size].stopped_in:
-            return _up_to_the_stop(profiles), []
-    if (total := profiles[first[0]].total) == profiles[first[-1]].total:
+        logs[size] = watched(size)
+        if logs[size].stopped_in:
+            return _up_to_the_stop(logs, packages), []
+    if (total := logs[first[0]].total) == logs[first[-1]].total:
         raise MeasurementError(
             f"the same {plural(total, 'step')} ran at n = {first[0]} and at "
             f"n = {first[-1]}, so there is no growth to judge. Check that build uses n, and "
@@ -115,10 +153,14 @@ def _findings(
         )
     samples.extend(further, lambda: CallGraph(samples).is_open())
     graph = CallGraph(samples)
-    return graph.findings(), graph.doubtful()
+    return _placed(graph.growing(), samples, packages), graph.doubtful()
 
 
-def _doubt(targets: list[str], samples: Samples[Profile]) -> str:
+def _placed(growing: list[Finding], samples: Samples[RunLog], packages: list[str]) -> list[Fault]:
+    return faults(map(Origins(samples, packages).symptoms, growing))
+
+
+def _doubt(targets: list[str], samples: Samples[RunLog]) -> str:
     more = f" and {len(targets) - _SHOWN} more" if len(targets) > _SHOWN else ""
     return (
         f"the survey at n = {', '.join(map(str, samples.sizes))} does not rule out that these grow "
@@ -126,14 +168,15 @@ def _doubt(targets: list[str], samples: Samples[Profile]) -> str:
     )
 
 
-def _up_to_the_stop(profiles: dict[int, Profile]) -> list[Finding]:
-    def graph(sizes: list[int]) -> CallGraph:
-        return CallGraph(Samples(tuple(sizes), True, {size: profiles[size] for size in sizes}))
+def _up_to_the_stop(logs: dict[int, RunLog], packages: list[str]) -> list[Fault]:
+    def at(sizes: list[int]) -> Samples[RunLog]:
+        return Samples(tuple(sizes), True, {size: logs[size] for size in sizes})
 
-    *whole, last = profiles
-    stopped = graph([*whole, last]).stopped()
-    others = graph(whole).findings() if len(whole) >= growth.LINEAR.fewest_sizes else []
-    return [stopped, *(finding for finding in others if finding.target != stopped.target)]
+    every, whole = at(list(logs)), at(list(logs)[:-1])
+    stopped = CallGraph(every).stopped()
+    others = CallGraph(whole).growing() if len(whole.sizes) >= growth.LINEAR.fewest_sizes else []
+    others = [finding for finding in others if finding.target != stopped.target]
+    return [*_placed([stopped], every, packages), *_placed(others, whole, packages)]
 
 
 @own_work
@@ -143,10 +186,11 @@ def assert_survey(
     accept: Iterable[str] = (),
     sizes: Iterable[int] | None = None,
     step_limit: int = STEP_LIMIT,
+    package: str | Iterable[str] = (),
 ) -> None:
     """Assert that the survey finds nothing beyond what is accepted.
 
-    ``accept`` holds targets, in which ``*`` matches anything. A dict keeps a reason beside each.
+    ``accept`` holds targets or causes, and ``*`` matches anything. A dict keeps a reason for each.
     """
     __tracebackhide__ = True
     if _context.current().off:
@@ -154,13 +198,15 @@ def assert_survey(
     if isinstance(accept, str):
         raise MeasurementError(f"accept= takes a list or a dict: write accept=[{accept!r}]")
     patterns = list(accept)
-    findings = _recorded(build, sizes, step_limit, patterns)
-    new = [f for f in findings if not _is_among(f.target, patterns)]
+    findings = _recorded(build, sizes, step_limit, package, patterns)
+    new = [
+        f for f in findings if not (_is_among(f.target, patterns) or _is_among(f.cause, patterns))
+    ]
     if new:
         lines = [f"the survey found {plural(len(new), 'function')} growing faster than the graph"]
         lines += [textwrap.indent(str(finding), "  ") for finding in new[:_SHOWN]]
         lines += [f"  {finding.target}" for finding in new[_SHOWN:]]
-        lines.append("  Fix each, or add its target to accept= with the reason.")
+        lines.append("  Fix each, or add its name to accept= with the reason.")
         raise BudgetExceeded("\n".join(lines))
     if findings and findings[0].stopped:
         raise MeasurementError(

@@ -14,7 +14,7 @@ DEVICE_CACHES = (
 )
 """Emptied before a measurement, so that a shared model counts the same each time."""
 
-_REPLAYS = (
+REPLAYS = (
     "executorch.exir.pass_base:_ExportPassBase.call_submodule",
     "torch._export.pass_base:_ExportPassBaseDeprecatedDoNotUse.call_submodule",
 )
@@ -78,7 +78,7 @@ def _signature_scan(names: tuple[str, ...], specs: str) -> Definition:
 BUILT_IN = (
     Definition(
         name="retrace",
-        targets=_REPLAYS,
+        targets=REPLAYS,
         meaning="one ExportPass replay of a top-level graph; work: nodes replayed",
         advice="Each retrace replays the whole graph. Derive from fastpasses.TargetedPass "
         "to skip graphs with nothing for the pass.",
@@ -88,7 +88,7 @@ BUILT_IN = (
     ),
     Definition(
         name="unchanged_retrace",
-        targets=_REPLAYS,
+        targets=REPLAYS,
         meaning="a retrace that left operators, arguments and wiring as they were; work: nodes",
         advice="fastpasses.TargetedPass skips such a retrace. Check first that the pass "
         "does not retrace on purpose, to refresh metadata.",

@@ -131,3 +131,10 @@ TRACERS = ("torch._dynamo.convert_frame:fullgraph_capture",)
 
 TOOL_RUNNERS = (f"{_SERIALIZE}._flatbuffer:_run_flatc",)
 """These start a program that does no lowering, so no count is lost to it."""
+
+OPERATOR_LIBRARIES = {
+    "llama": "executorch.extension.llm.custom_ops.custom_ops",
+    "quantized_decomposed": "torch.ao.quantization.fx._decomposed",
+    "torchao": "torchao.quantization.quant_primitives",
+}
+"""By namespace, the module that registers operators which a saved program may use."""

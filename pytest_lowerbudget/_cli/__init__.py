@@ -8,21 +8,28 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from pytest_lowerbudget._cli import branches, counters, reports, survey
+from pytest_lowerbudget._cli import branches, counters, profile, reports, survey
 from pytest_lowerbudget._errors import FileError, MeasurementError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Exit with 0, with 1 on a regression or a counter that can't be watched, or 2 on an error."""
+    """Exit with 0, with 1 on a regression or a counter that can't be watched, or 2 on an error.
+
+    A profiled script's exit code is passed on.
+    """
     parser = argparse.ArgumentParser(
         prog="lowerbudget", description="Call budgets for ExecuTorch lowering."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (counters, survey, reports, branches):
+    for module in (profile, counters, survey, reports, branches):
         module.add(commands)
-    options = parser.parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    words = sys.argv[1:] if arguments is None else list(arguments)
+    if words[:1] == [profile.NAME]:
+        words, command = profile.split(words)
+        parser.set_defaults(command=command)
+    elif isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    options = parser.parse_args(words)
     try:
         return options.run(options)
     except (FileError, MeasurementError) as error:

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from pytest_lowerbudget._errors import FileError
-from pytest_lowerbudget._files import baseline_file, overwriting, report_file
+from pytest_lowerbudget._files import baseline_file, overwriting, profile_file, report_file
 from pytest_lowerbudget._garbage import without_collection
 from pytest_lowerbudget._gate import comparing, environments, locating, shards, update
 from pytest_lowerbudget._gate.baseline import Baseline
 from pytest_lowerbudget._gate.verdicts import Report
-from pytest_lowerbudget._report import output, terminal
+from pytest_lowerbudget._profile.model import Profile
+from pytest_lowerbudget._report import output, profile_diff, terminal
 
 
 def add(commands: Any) -> None:
-    text = "compare two reports or baselines, and exit with 1 on a regression"
+    text = "compare two reports or baselines, and exit with 1 on a regression; or two profiles"
     diff = commands.add_parser("diff", help=text, description=text)
     diff.add_argument("old", type=Path, metavar="OLD")
     diff.add_argument("new", type=Path, metavar="NEW")
@@ -53,19 +54,34 @@ def _show(report: Report, paths: output.Paths) -> None:
     output.write(report, paths)
 
 
-def _either(path: Path) -> Report | Baseline:
+def _parsed(path: Path) -> Report | Baseline | Profile:
     document = baseline_file.read(path)
+    if profile_file.is_profile(document):
+        return profile_file.parse(document)
     return (report_file if report_file.is_report(document) else baseline_file).parse(document)
 
 
 @without_collection()
 def _diff(options: argparse.Namespace) -> int:
     paths = _paths(options, options.old, options.new)
-    old, new = _either(options.old), _either(options.new)
+    old, new = _parsed(options.old), _parsed(options.new)
+    if isinstance(old, Profile) or isinstance(new, Profile):
+        return _diff_profiles(old, new, options)
     new = new.as_report() if isinstance(new, Baseline) else new
     report = comparing.diff(old, new, (options.old, options.new), options.accept)
     _show(report, paths)
     return int(any(v.status in ("regressed", "refused") for v in report.verdicts.values()))
+
+
+def _diff_profiles(old: object, new: object, options: argparse.Namespace) -> int:
+    """Seconds are too noisy to gate on, so this never reports a regression."""
+    if not (isinstance(old, Profile) and isinstance(new, Profile)):
+        one, other = (options.old, options.new)[:: 1 if isinstance(old, Profile) else -1]
+        raise FileError(f"{one} is a profile and {other} is not, so they can't be compared")
+    if flags := [flag for flag in ("accept", *output.FORMS) if getattr(options, flag)]:
+        raise FileError(f"--{flags[0]} goes with reports and baselines, not with profiles")
+    print("\n".join(profile_diff.summary(old, new)))
+    return 0
 
 
 @without_collection()

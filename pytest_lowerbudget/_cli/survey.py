@@ -51,6 +51,13 @@ def add(commands: Any) -> None:
         "--sizes", type=_sizes, help="four or more, such as 4,8,16,32; no other is then built"
     )
     parser.add_argument("--step-limit", type=int, default=STEP_LIMIT, metavar="STEPS")
+    parser.add_argument(
+        "--package",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="keep to the faults in this package, or driven by it; may be repeated",
+    )
     parser.add_argument("--fast", action="store_true", help="survey under fastpasses.enabled()")
     parser.add_argument("--json", type=Path, metavar="PATH", help="also write the findings here")
     parser.set_defaults(run=_run)
@@ -72,7 +79,9 @@ def _run(options: argparse.Namespace) -> int:
     try:
         with fast.switched(True) if options.fast else nullcontext():
             watched = _Announced(build, sizes, shows_progress)
-            findings = survey(watched, sizes=given, step_limit=options.step_limit)
+            findings = survey(
+                watched, sizes=given, step_limit=options.step_limit, package=options.package
+            )
     finally:
         if shows_progress:
             print("\r\033[K", end="", file=sys.stderr)

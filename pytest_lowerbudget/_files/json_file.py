@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -138,6 +139,17 @@ def replace(path: Path, text: str) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def check_writable(path: Path) -> None:
+    """Find out before a long run, and not after it, that its file can't be written."""
+    if path.exists() and not path.is_file():
+        return
+    try:
+        (folder := Path(os.path.realpath(path)).parent).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise FileError(f"{path}: cannot write the file: {error.strerror}") from None
 
 
 @contextmanager

@@ -11,9 +11,15 @@ from pytest_lowerbudget._errors import FileError
 from pytest_lowerbudget._files import json_file
 from pytest_lowerbudget._gate.locating import FILE_NAME
 
-_SUFFIXES = {"json": (".json",), "markdown": (".md", ".markdown"), "html": (".html", ".htm")}
+_SUFFIXES = {
+    "json": (".json",),
+    "trace": (".json",),
+    "markdown": (".md", ".markdown"),
+    "html": (".html", ".htm"),
+}
 _OURS = re.compile(
-    rb'\{\s*"format": \d+,\s*"kind": "|### lowerbudget: |<!doctype html>.*<title>lowerbudget: ',
+    rb'\{\s*"format": \d+,\s*"kind": "|\{"displayTimeUnit": |'
+    rb"### lowerbudget: |<!doctype html>.*<title>lowerbudget: ",
     re.DOTALL,
 )
 

@@ -50,6 +50,8 @@ class Finding(TypedDict):
     counts: list[int]
     helpers: list[str]
     stopped: bool
+    cause: str
+    location: str
 
 
 class Survey(TypedDict):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import types
 import typing
 from collections.abc import Callable
@@ -16,6 +17,7 @@ _Check = Callable[[Any], None]
 _NAMES = {
     bool: "true or false",
     int: "a whole number, 0 or more",
+    float: "a number, 0 or more",
     str: "text",
     list: "a list",
     dict: "an object",
@@ -68,7 +70,8 @@ def _checker(shape: Any) -> _Check:
 
 
 def _scalar(kind: type, value: object) -> None:
-    if type(value) is not kind or (isinstance(value, int) and value < 0):
+    is_kind = type(value) is kind or (kind is float and type(value) is int)
+    if not is_kind or (isinstance(value, (int, float)) and not 0 <= value < math.inf):
         raise _wrong(_NAMES[kind], value)
 
 

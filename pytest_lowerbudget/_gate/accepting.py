@@ -30,7 +30,7 @@ def applied(verdict: Verdict, accepted: Collection[str]) -> Verdict:
         if not cause.findings:
             return is_named(cause.caller)
         is_more = any(rise.name in shifts.DEAR for rise in cause.rises)
-        return not is_more and all(is_named(finding.target) for finding in cause.findings)
+        return not is_more and all(is_named(f.target) or is_named(f.cause) for f in cause.findings)
 
     causes = tuple(replace(cause, is_accepted=is_accepted(cause)) for cause in verdict.causes)
     passes = verdict.status == "regressed" and all(cause.is_accepted for cause in causes)
@@ -56,5 +56,6 @@ def _names_in(report: Report) -> Iterator[str]:
         for count in (result.counts or {}).values():
             yield from count.by_place
             yield from count.by_caller
-        yield from (finding.target for survey in result.surveys for finding in survey.findings)
+        for survey in result.surveys:
+            yield from (name for f in survey.findings for name in (f.target, f.cause))
     yield from (cause.place for verdict in report.verdicts.values() for cause in verdict.causes)

@@ -224,7 +224,8 @@ class _Comparison:
                 return self._owner(by, below | {name})
         if name not in self._before and name != OUTSIDE:
             return name
-        if self._growers and (name == OUTSIDE or pipelines.has_more(old, new)):
+        has_more = pipelines.has_more(old, new) or self._delegates_growth(name) > 1
+        if self._growers and (name == OUTSIDE or has_more):
             return self._grower_before(name) if self._follows_its_input(name) else name
         is_moved = new.runs == old.runs and (name in self._moved or pipelines.has_more(old, new))
         if is_moved and self._follows_its_input(name, are_nodes_new=False):
@@ -248,6 +249,14 @@ class _Comparison:
             return new.is_pass and name not in self._added
         return by in self._rises or (bool(self._growers) and pipelines.has_more(old, new))
 
+    def _delegates_growth(self, name: str) -> float:
+        """A larger graph inside a delegate is still one node, but a copy of it recompiles more."""
+        rises = {rise.name: rise for rise in self._rises.get(name, ())}
+        work = rises.get("recompile.work")
+        if self._growers and work is not None and "recompile" not in rises:
+            return max(work.new / max(work.old, 1), 1)
+        return 1
+
     def _follows_its_input(self, name: str, *, are_nodes_new: bool = True) -> bool:
         """Whether more runs and larger graphs can account for all that rose in a place."""
         pairs = [(self._before.get(name, ABSENT), self._after.get(name, ABSENT))]
@@ -255,7 +264,7 @@ class _Comparison:
             pairs = [(self._before[n], p) for n, p in self._after.items() if n in self._before]
         sizes = [(a.nodes_in + a.nodes_out, b.nodes_in + b.nodes_out) for a, b in pairs]
         runs = max((b.runs / max(a.runs, 1) for a, b in pairs), default=1)
-        ratio = max([1, runs, *(b / max(a, 1) for a, b in sizes)])
+        ratio = max([self._delegates_growth(name), runs, *(b / max(a, 1) for a, b in sizes)])
         nodes = max([0, *(b - a for a, b in sizes)])
         rises = {rise.name: rise for rise in self._rises.get(name, ())}
         if ratio == 1:

@@ -20,7 +20,10 @@ def stops(surveys: Sequence[SurveyResult]) -> list[tuple[int, str, int]]:
 
 
 def added(old: Sequence[SurveyResult], new: Sequence[SurveyResult]) -> list[FindingResult]:
-    """A function that grew too fast before is no news, nor is one that only has a new name."""
+    """A function that grew too fast before is no news, nor is one that only has a new name.
+
+    Of the new functions of one fault, the first stands for all.
+    """
     found: dict[str, FindingResult] = {}
     for before, after in zip(old, new, strict=True):
         known = {name for f in before.findings for name in (f.target, *f.helpers)}
@@ -34,7 +37,7 @@ def added(old: Sequence[SurveyResult], new: Sequence[SurveyResult]) -> list[Find
             if (earlier := next((f for f in gone if _is_alike(f, finding)), None)) is not None:
                 gone.remove(earlier)
             elif finding.stopped or not stops([before]):  # That saw only a part.
-                found.setdefault(finding.target, finding)
+                found.setdefault(finding.cause, finding)
     return list(found.values())
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Generator
-from importlib import metadata
 from typing import Any
 
 import pytest
 
-from pytest_lowerbudget._catalogue import pipeline
+from pytest_lowerbudget._catalogue import versions
 from pytest_lowerbudget._gate.locating import DOCTEST, Collected, relative
 
 _NAME = pytest.StashKey[tuple[str, str]]()
@@ -62,16 +60,6 @@ class Collection:
             whole=[file for file, is_doctest in whole if not is_doctest],
             whole_doctests=[file for file, is_doctest in whole if is_doctest],
             folders=[relative(self._here / folder, self._here) for folder in folders],
-            versions=_versions(),
-            python=f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}",
+            versions=versions.installed(),
+            python=versions.python(),
         )
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for package in pipeline.PACKAGES:
-        try:
-            versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
-    return versions

@@ -114,6 +114,7 @@ def _survey(survey: SurveyResult, stable: _Rename) -> SurveyResult:
             target=stable(f.target),
             in_pass=stable(f.in_pass),
             caller=stable(f.caller),
+            cause=stable(f.cause),
             helpers=tuple(map(stable, f.helpers)),
         )
         for f in survey.findings

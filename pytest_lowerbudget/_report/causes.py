@@ -86,7 +86,10 @@ def details(cause: Cause) -> Iterator[str]:
         growth = "reached the step limit" if finding.stopped else f"is {finding.growth}"
         drives = f", and drives {listed(finding.helpers, 2)}" if finding.helpers else ""
         caller = f", called from {finding.caller}" if finding.caller else ""
-        yield f"{finding.target} {growth}{caller}{drives}"
+        under = f", under {finding.cause}" * (finding.cause != finding.target)
+        yield f"{finding.target} {growth}{under}{caller}{drives}"
+        if finding.location:
+            yield f"see {finding.location}"
     if rest := [finding.target for finding in cause.findings[_SHOWN:]]:
         yield f"also growing too fast: {listed(rest)}"
     if cause.others:

@@ -8,7 +8,9 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-LISTENERS: dict[str, Callable[[str, tuple[Any, ...], FrameType], None]] = {}
+_Listener = Callable[[str, tuple[Any, ...], FrameType], None]
+
+LISTENERS: dict[str, _Listener] = {}
 """By event. Each is given the event, its arguments and the frame that raised it."""
 
 
@@ -18,6 +20,7 @@ def begin() -> None:
     sys.addaudithook(on_event)
 
 
-def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in LISTENERS and (caller := sys._getframe().f_back) is not None:
-        LISTENERS[event](event, arguments, caller)
+def on_event(event: str, arguments: tuple[Any, ...], by: dict[str, _Listener] = LISTENERS) -> None:
+    """It is still called as the interpreter shuts down, when this module's names are gone."""
+    if event in by and sys is not None and (caller := sys._getframe().f_back) is not None:
+        by[event](event, arguments, caller)

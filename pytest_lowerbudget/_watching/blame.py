@@ -40,6 +40,8 @@ class _Visit:
     """The same, but for a manager it is the pass whose turn it is."""
     outer: _Visit | None = None
     frame: int = 0
+    entry: int = 0
+    """The id of the frame that it began with."""
     is_manager: bool = False
     checks_left: int = 0
     """How many of a manager's checks are still for the pass whose turn it is."""
@@ -97,6 +99,29 @@ class Blame:
         visit = self._open.current() or _TOP
         return (visit.outer or _TOP).blamed if visit.frame == id(frame) else visit.blamed
 
+    def trail(self, next_place: Label | None = None) -> list[Label]:
+        """List the open stages and passes, outermost first, down to the one blamed or the next."""
+        visit: _Visit | None = self._top()
+        labels = [next_place or self._top().blamed]
+        while visit is not None:
+            if visit.place not in (labels[-1], _MANAGER):
+                labels.append(visit.place)
+            visit = visit.outer
+        return [label for label in reversed(labels) if label != NOWHERE]
+
+    def latest_thread(self) -> int | None:
+        """Return the thread that began a stage or a pass last, among those that are in one."""
+        return [None, *self._open.own][-1]
+
+    def entry(self, thread: int) -> int:
+        """Return the id of the first frame of a thread's innermost stage, pass or manager."""
+        return self._open.own.get(thread, _TOP).entry
+
+    def enter(self, label: Label) -> OnExit | None:
+        """Blame something that is neither a stage nor a pass, until the result is called."""
+        outer = self._top()
+        return None if label == outer.place else self._visit(_Visit(label, label, label, outer))
+
     def is_compiling(self) -> bool:
         """Whether this is torch.compile's own work, and not that of a pass that it runs."""
         return self._top().is_compiling
@@ -126,7 +151,9 @@ class Blame:
 
     def _attach(self, on_call: OnCall, target: Target, key: object = None) -> None:
         def unless_in_setup(frame: FrameType) -> OnExit | None:
-            return None if self._setup.current() else on_call(frame)
+            if (left := None if self._setup.current() else on_call(frame)) is not None:
+                self._top().entry = id(frame)
+            return left
 
         if not target.suspends:
             self._finder.watcher.attach(target, unless_in_setup, exits=True, key=key or on_call)

@@ -6,13 +6,21 @@ else. ``object.__hash__`` stands for ``id``, which raises an audit event.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from threading import get_ident
 from types import CodeType, FrameType
 
 from pytest_lowerbudget._watching.names import code_name
+from pytest_lowerbudget._watching.own_work import measurable
 
 address = object.__hash__
+
+Spots = tuple[tuple[int, int], ...]
+"""A stack, innermost first, as the address and the line of each frame."""
+_DEEPEST = 200
+_OUTERMOST = address(measurable.__code__)
 
 
 class StepLimit(BaseException):
@@ -26,6 +34,12 @@ class Sheet:
     calls: dict[tuple[int, int], int] = field(default_factory=dict)
     """By caller and callee. Each time that a generator resumes is a call."""
     loops: dict[int, int] = field(default_factory=dict)
+    stacks: Counter[tuple[Spots, int]] = field(default_factory=Counter)
+    """By stack and its depth inside the pass, the steps that it stands for."""
+    wanted: Mapping[str, int] = field(default_factory=dict)
+    """By function: a stack is kept for one in so many of its steps."""
+    strides: dict[int, int] = field(default_factory=dict)
+    """The same by address, for those that have been met."""
 
 
 class CallLog:
@@ -33,20 +47,44 @@ class CallLog:
 
     def __init__(self, limit: int, first: Sheet) -> None:
         self.limit = limit
-        self.first = first
+        self.first = self._sheet = first
+        self.entry: Callable[[int], int] = lambda thread: 0
+        """Gives the id of the frame with which a thread's pass or stage began."""
         self.codes: dict[int, tuple[CodeType, str]] = {}
         """Each with its name. Holding the code keeps its address from being used again."""
         self.stopped_in: int | None = None
         self.turn_to: Callable[[Sheet], None] = lambda sheet: None
+
+    def turn(self, sheet: Sheet) -> None:
+        self._sheet = sheet
+        self.turn_to(sheet)
 
     def meet(self, *frames: FrameType) -> None:
         for frame in frames:
             code = frame.f_code
             if address(code) not in self.codes:
                 self.codes[address(code)] = code, code_name(code, frame.f_globals)
+            if stride := self._sheet.wanted.get(self.codes[address(code)][1]):
+                self._sheet.strides[address(code)] = stride
 
-    def stop(self, at: int) -> None:
-        """End the run, as the code at that address has reached the limit."""
+    def keep_stack(self, innermost: FrameType, weight: int) -> None:
+        spots: list[tuple[int, int]] = []
+        entry, inside = self.entry(get_ident()), 0
+        frame: FrameType | None = innermost
+        while frame is not None and len(spots) < _DEEPEST:
+            if (key := address(frame.f_code)) == _OUTERMOST:
+                break
+            if key not in self.codes:
+                self.meet(frame)
+            spots.append((key, frame.f_lineno or frame.f_code.co_firstlineno))
+            if entry and not inside and id(frame) == entry:
+                inside = len(spots)
+            frame = frame.f_back
+        self._sheet.stacks[tuple(spots), inside] += weight
+
+    def stop(self, frame: FrameType) -> None:
+        """End the run, as the code of that frame has reached the limit."""
         if self.stopped_in is None:
-            self.stopped_in = at
+            self.stopped_in = address(frame.f_code)
+            self.keep_stack(frame, self.limit)
         raise StepLimit

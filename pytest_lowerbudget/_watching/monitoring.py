@@ -137,24 +137,26 @@ def has_missed_steps() -> bool:
 
 def log_calls(log: CallLog, function: Callable[[], object]) -> object:
     calls, loops, limit = log.first.calls, log.first.loops, log.limit
+    strides = log.first.strides
     frame_at, address, disable = sys._getframe, call_log.address, monitoring.DISABLE
 
     def turn_to(other: Sheet) -> None:
-        nonlocal calls, loops
-        calls, loops = other.calls, other.loops
+        nonlocal calls, loops, strides
+        calls, loops, strides = other.calls, other.loops, other.strides
 
     def on_call(code: CodeType, offset: int) -> None:
         try:
             key = address(frame_at(2).f_code), address(code)
             count = calls[key] = calls[key] + 1
         except KeyError:
-            calls[key] = 1
+            count = calls[key] = 1
             log.meet(frame_at(1), frame_at(2))
         except ValueError:  # The first frame of a thread has no caller.
-            pass
-        else:
-            if count > limit:
-                log.stop(key[1])
+            return
+        if count > limit:
+            log.stop(frame_at(1))
+        if key[0] in strides and not count % strides[key[0]]:
+            log.keep_stack(frame_at(2), strides[key[0]])
 
     def on_resume(code: CodeType, offset: int) -> object:
         if code.co_name == "<genexpr>":
@@ -173,11 +175,12 @@ def log_calls(log: CallLog, function: Callable[[], object]) -> object:
         try:
             count = loops[key] = loops[key] + 1
         except KeyError:
-            loops[key] = 1
+            count = loops[key] = 1
             log.meet(frame_at(1))
-        else:
-            if count > limit:
-                log.stop(key)
+        if count > limit:
+            log.stop(frame_at(1))
+        if key in strides and not count % strides[key]:
+            log.keep_stack(frame_at(1), strides[key])
         return None
 
     log.turn_to = turn_to

@@ -26,7 +26,7 @@ class Route:
         """The size of the first graph that was exported, or handed to a pass or a stage."""
         self.models: dict[str, None] = {}
         """Digests of the graphs that came from outside the lowering."""
-        self._latest = 0
+        self.latest = 0
         """The size of the graph last seen. It stands for that of a stage which is given none."""
         self._ended: dict[Label, _Sums] = {}
         self._built: dict[Label, Label] = {}
@@ -37,7 +37,7 @@ class Route:
     def note_run(self, label: Label, by: Label, arguments: Sequence[object]) -> OnExit:
         """Note that a pass or stage has begun, and return what notes its end."""
         graph = next((value for value in arguments if graphs.size(value) is not None), None)
-        nodes_in = self._latest if graph is None else self._meet(graph)
+        nodes_in = self.latest if graph is None else self._meet(graph)
         if graph is not None and not self.models:
             self.models[graphs.digest(graph)] = None
         edited = weakref.ref(graph) if graphs.is_graph_module(graph) else None
@@ -49,7 +49,7 @@ class Route:
             sums = self._ended.setdefault(label, _Sums())
             sums.run_by[by] += 1
             sums.nodes_in += nodes_in
-            sums.nodes_out += self._latest if made is None else self._meet(made)
+            sums.nodes_out += self.latest if made is None else self._meet(made)
 
         return ended
 
@@ -65,10 +65,10 @@ class Route:
         return ended
 
     def _meet(self, graph: object) -> int:
-        self._latest = graphs.size(graph) or 0
+        self.latest = graphs.size(graph) or 0
         if self.first_graph is None:
-            self.first_graph = self._latest
-        return self._latest
+            self.first_graph = self.latest
+        return self.latest
 
     def places(self, names: Mapping[Label, str]) -> dict[str, Place]:
         """List them in the order in which they first ended, and then those that were only built."""

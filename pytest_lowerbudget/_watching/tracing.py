@@ -125,12 +125,13 @@ def has_missed_steps() -> bool:
 def log_calls(log: CallLog, function: Callable[[], object]) -> object:
     """Borrow the trace function outright, and advance the clock in its stead."""
     calls, loops, limit, ticks = log.first.calls, log.first.loops, log.limit, CLOCK.by_thread
+    strides = log.first.strides
     has_loop: dict[int, bool] = {}
     is_open = True
 
     def turn_to(other: Sheet) -> None:
-        nonlocal calls, loops
-        calls, loops = other.calls, other.loops
+        nonlocal calls, loops, strides
+        calls, loops, strides = other.calls, other.loops, other.strides
 
     def line_tracer(key: int, thread: int) -> _Tracer:
         last = -1
@@ -142,7 +143,9 @@ def log_calls(log: CallLog, function: Callable[[], object]) -> object:
                     ticks[thread] += 1
                     count = loops[key] = loops.get(key, 0) + 1
                     if count > limit:
-                        log.stop(key)
+                        log.stop(frame)
+                    if key in strides and not count % strides[key]:
+                        log.keep_stack(frame, strides[key])
                 last = frame.f_lasti
             return on_line
 
@@ -165,7 +168,9 @@ def log_calls(log: CallLog, function: Callable[[], object]) -> object:
             if own not in has_loop:
                 has_loop[own] = _has_loop(code)
         if count > limit:
-            log.stop(own)
+            log.stop(frame)
+        if key[0] in strides and not count % strides[key[0]]:
+            log.keep_stack(caller, strides[key[0]])
         if not has_loop[own]:
             return None
         if code.co_flags & SUSPENDS and getattr(frame.f_trace, "owner", None) is log:

@@ -290,12 +290,12 @@ def test_steps_agree_with_the_profilers_calls_where_there_is_no_loop():
 
 
 def test_a_dispatch_is_one_step_whether_or_not_torch_has_it_cached():
-    mode, found = FakeTensorMode(), []
+    mode, operator, found = FakeTensorMode(), aten.softplus.default, []
     x = mode.from_tensor(torch.ones(2, 3))
     FakeTensorMode.cache_clear()
     for _ in range(2):
         with count_calls("steps") as calls:
-            mode.dispatch(aten.softplus.default, (), (x,))
+            mode.dispatch(operator, (), (x,))
         found.append(calls["steps"])
     assert found[0] == found[1] < 10
 

@@ -23,7 +23,7 @@ def importers_of(packages, folder):
 
 
 def test_only_the_workloads_import_torch():
-    assert importers_of(HEAVY, PLUGIN) == {"workloads.py", "_backends.py"}
+    assert importers_of(HEAVY, PLUGIN) == {"workloads.py", "_backends.py", "_profile/saved.py"}
 
 
 def test_only_the_pytest_layer_imports_pytest():

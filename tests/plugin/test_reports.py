@@ -1,10 +1,7 @@
 """The forms of the report, from one run with an awkward test id."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -13,6 +10,7 @@ from markdown_it import MarkdownIt
 
 from pytest_lowerbudget._files import report_file
 from pytest_lowerbudget._report import markdown, terminal
+from tests.plugin import browser
 
 AWKWARD = "<script>|x *a* _b_ `c` [d](e) &amp; @f"
 KEY = f"test_it.py::test_id[{AWKWARD}]"
@@ -108,30 +106,10 @@ document.title = JSON.stringify({
 """
 
 
-def luminance(color):
-    channels = [int(value) / 255 for value in re.findall(r"\d+", color)[:3]]
-    linear = [c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels]
-    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
-
-
 @pytest.mark.parametrize("dark", [False, True])
 def test_the_page_is_readable_in_a_browser(forms, tmp_path, dark):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if browser is None:
-        pytest.skip("chromium is not on the PATH")
-    # The page forbids scripts, so the copy that is measured leaves that rule out.
-    source = re.sub(r"<meta http-equiv.*", "", forms["html"].read_text())
-    (tmp_path / "page.html").write_text(source + PROBE)
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update", "--dump-dom"]
-    flags += [f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += [f"--blink-settings=preferredColorScheme={0 if dark else 1}"]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [browser, *flags, (tmp_path / "page.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    dom = browser.dom_of(browser.without_policy(forms["html"].read_text()) + PROBE, tmp_path, dark)
     seen = json.loads(next(text for text in Page(dom).texts if text.startswith('{"page"')))
     assert (seen["cell"], seen["plot"] > 100) == ("<b>Pass", True)
-    assert (luminance(seen["page"]) < 0.5) == dark
-    for ink in seen["inks"]:
-        low, high = sorted(map(luminance, (ink, seen["page"])))
-        assert (high + 0.05) / (low + 0.05) >= 4.5
+    assert (browser.luminance(seen["page"]) < 0.5) == dark
+    assert min(browser.contrast(ink, seen["page"]) for ink in seen["inks"]) >= 4.5

@@ -17,8 +17,8 @@ from pytest_lowerbudget import (
     count_calls,
     survey,
 )
-from pytest_lowerbudget._survey.findings import CallGraph
-from pytest_lowerbudget._survey.profile import Profile
+from pytest_lowerbudget._survey.call_graph import CallGraph
+from pytest_lowerbudget._survey.run_log import RunLog
 from pytest_lowerbudget._verdict.sampling import Samples
 from tests.plugin import series
 
@@ -288,21 +288,21 @@ def test_a_shape_is_not_read_from_one_odd_count(count, growth):
 
 
 def graph_of(sizes, **loops):
-    """Make up profiles from each function's loop steps, by pass and then by size."""
+    """Make up logs from each function's loop steps, by pass and then by size."""
     samples = Samples(sizes, are_given=False)
     for index, size in enumerate(sizes):
-        profile = samples.by_size[size] = Profile(loops=Counter(rest=200_000 * size))
+        log = samples.by_size[size] = RunLog(loops=Counter(rest=200_000 * size))
         for function, by_pass in loops.items():
             for blame, counts in by_pass.items():
-                profile.loops[function] += counts[index]
-                profile.by_pass[function][blame] += counts[index]
+                log.loops[function] += counts[index]
+                log.by_pass[function][blame] += counts[index]
     return CallGraph(samples)
 
 
 def test_a_fault_in_one_pass_is_not_hidden_by_a_pass_that_treats_one_layer_apart():
     by_pass = {"Fold": (147, 366, 1113, 3843), "Others": (8445, 11949, 18319, 31059)}
     graph = graph_of((1, 2, 4, 8), generate=by_pass)
-    (finding,) = graph.findings()
+    (finding,) = graph.growing()
     assert (finding.target, finding.growth, graph.is_open()) == ("generate", "O(n^2)", False)
 
 
@@ -312,4 +312,4 @@ def test_small_wobbles_in_many_functions_cost_nothing_and_find_nothing():
         f"f{i}": {"Pass": [50 + i * n + rng.choice([0, 4]) for n in sizes]} for i in range(300)
     }
     graph = graph_of(sizes, cache_keys={"Pass": (930, 960, 1035, 1200)}, **loops)
-    assert (graph.findings(), graph.is_open(), graph.doubtful()) == ([], False, [])
+    assert (graph.growing(), graph.is_open(), graph.doubtful()) == ([], False, [])

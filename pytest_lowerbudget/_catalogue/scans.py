@@ -1,0 +1,44 @@
+"""The helpers that are slow when called once per node, as a profile tells of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pytest_lowerbudget._catalogue import counters, fast
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    does: str
+    way_out: str
+    targets: tuple[object, ...]
+    through: tuple[str, ...] = (f"{fast.PACKAGE}.",)
+
+
+def _counted(name: str, does: str, way_out: str = "") -> Scan:
+    found = [definition for definition in counters.BUILT_IN if definition.name == name]
+    targets = tuple(target for definition in found for target in definition.targets)
+    return Scan(does, way_out or found[0].advice, targets, (*found[0].through, *Scan.through))
+
+
+KNOWN = (
+    _counted("assert_and_get_unique_device", "visits every tensor"),
+    _counted("recompile", "generates the graph's code"),
+    _counted("retrace", "retraces the graph", "Make all the edits first, and retrace once."),
+    _counted("run_decompositions", "decomposes the program"),
+    _counted("signature_scan", "scans the signature"),
+)
+
+KIND_OF = {target: scan.does for scan in KNOWN for target in scan.targets}
+
+WALK = Scan(
+    "walks the graph",
+    "Walk it once, and keep what is needed in a dict or a set.",
+    ("torch.fx.graph:_node_list.__iter__", "torch.fx.graph:_node_list.__reversed__"),
+)
+"""Here the helper is whichever function calls a target."""
+
+RETRACE_ON_PURPOSE = ("SpecPropPass", "TargetedPass", "ArmOpTargetedPass")
+"""A pass that derives from one of these needs its retrace, or skips those that it can."""
+BARE_PASS = "ExportPass"
+"""Nobody runs this one itself but for its retrace."""

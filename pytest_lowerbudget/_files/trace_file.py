@@ -1,0 +1,35 @@
+"""A profile's timeline in the Trace Event format, which Perfetto opens."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """In seconds from the start of the run."""
+
+    name: str
+    kind: str
+    start: float
+    end: float
+
+
+def text(title: str, spans: Iterable[Span], memory: Iterable[tuple[float, int]]) -> str:
+    """Times are whole microseconds, so that no rounding lets a span stick out of its outer one."""
+    track = {"pid": 1, "tid": 1}
+    events: list[dict[str, object]] = [
+        {"name": "process_name", "ph": "M", **track, "args": {"name": title}},
+        {"name": "thread_name", "ph": "M", **track, "args": {"name": "lowering"}},
+    ]
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        start, end = round(span.start * 1e6), round(span.end * 1e6)
+        times = {"ts": start, "dur": end - start}
+        events.append({"name": span.name, "cat": span.kind, "ph": "X", **times, **track})
+    for moment, in_use in memory:
+        megabytes = {"MB": round(in_use / 1e6)}
+        at = round(moment * 1e6)
+        events.append({"name": "memory", "ph": "C", "ts": at, **track, "args": megabytes})
+    lines = ",\n".join(map(json.dumps, events))
+    return f'{{"displayTimeUnit": "ms", "traceEvents": [\n{lines}\n]}}\n'

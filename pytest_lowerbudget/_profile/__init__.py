@@ -1,0 +1,1 @@
+"""Where the time of one run of a script goes, by stage, pass and line."""

@@ -1,0 +1,130 @@
+"""One profiled run, from placing the listeners to its frozen result."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+
+from pytest_lowerbudget._catalogue import versions
+from pytest_lowerbudget._files.trace_file import Span
+from pytest_lowerbudget._profile.advice import Adviser
+from pytest_lowerbudget._profile.code import Functions
+from pytest_lowerbudget._profile.listeners import Listeners
+from pytest_lowerbudget._profile.model import Line, LineKind, Profile, Row
+from pytest_lowerbudget._profile.sampler import Sampler, Samples
+from pytest_lowerbudget._profile.scans import Scans
+from pytest_lowerbudget._profile.timeline import Account, Timeline
+from pytest_lowerbudget._watching.finder import Finder
+from pytest_lowerbudget._watching.watcher import Watcher
+
+_LINES_OF_A_KIND = 5
+_LINE_KINDS: tuple[LineKind, ...] = ("user", "backend", "innermost")
+_DIGITS = 4
+
+
+class Profiler:
+    def __init__(self, *, keeps_timeline: bool) -> None:
+        self.timeline = Timeline(keeps_slices=keeps_timeline)
+        self.memory: list[tuple[float, int]] = []
+        """Moments of the run, each with the bytes in use."""
+        self._watcher = Watcher()
+        self._finder = Finder(self._watcher)
+        self._functions = Functions()
+        self._listeners = Listeners(self._finder, self.timeline, self._functions)
+        self._scans = Scans(self.timeline, self._functions)
+        self.sampler = Sampler(self.timeline, self._listeners, self._scans, self._functions)
+        if keeps_timeline:
+            self.sampler.on_tick.append(self._note_memory)
+
+    @property
+    def errors(self) -> list[Exception]:
+        """What went wrong in the profiler itself. The script never hears of it."""
+        return self._watcher.errors
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        os.register_at_fork(after_in_child=self._watcher.sleep)
+        try:
+            self._finder.open()
+            self._listeners.open()
+            self._scans.open(self._finder)
+            self._watcher.wake()
+            with self.sampler.running(self._watcher.fail):
+                yield
+        finally:
+            self.timeline.turn_to(self.timeline.root)
+            self._watcher.close()
+
+    def _note_memory(self, in_use: int) -> None:
+        self.memory.append((perf_counter() - self.timeline.start, in_use))
+
+    def spans(self) -> Iterator[Span]:
+        """Yield the whole run, and then each stretch of a row after the one that it is in."""
+        start = self.timeline.start
+        yield Span("the whole run", "run", 0, sum(a.seconds for a in self.timeline.root.walk()))
+        for account, begin, end in reversed(self.timeline.slices):
+            yield Span(account.label.name, account.kind, begin - start, end - start)
+
+    def _name_of(self, account: Account) -> str:
+        """Two passes of one name in the same row go by their paths."""
+        siblings = account.outer.inner.copy() if account.outer else {}
+        is_shared = sum(label.name == account.label.name for label in siblings) > 1
+        return (is_shared and account.label.path) or account.label.name
+
+    def result(self, command: Sequence[str], exit_code: int) -> Profile:
+        root, listeners = self.timeline.root, self._listeners
+        root.peak_bytes = max(root.peak_bytes, self.sampler.bytes_in_use())
+        adviser = Adviser(root, self._functions)
+        advice = [
+            *adviser.on_retraces(),
+            *adviser.on_scans(self._scans),
+            *adviser.on_setup(listeners.exports),
+        ]
+        advice.sort(key=lambda each: -each.seconds)
+        if not listeners.has_met_fastpasses:
+            advice += adviser.on_fastpasses(self.sampler.samples)
+        return Profile(
+            command=tuple(command),
+            exit_code=exit_code,
+            python=versions.python(),
+            versions=versions.installed(),
+            fastpasses=listeners.has_met_fastpasses,
+            child_processes=listeners.child_processes,
+            collection_seconds=round(self.sampler.collection_seconds, _DIGITS),
+            advice=tuple(advice),
+            root=self._row(root),
+        )
+
+    def _row(self, account: Account) -> Row:
+        rows = sorted(map(self._row, list(account.inner.values())), key=lambda row: -row.seconds)
+        samples, own = self.sampler.samples[account], round(account.seconds, _DIGITS)
+        scale = min(account.seconds / (samples.seconds or 1), 1)
+        return Row(
+            name=self._name_of(account),
+            kind=account.kind,
+            seconds=round(own + sum(row.seconds for row in rows), _DIGITS),
+            own_seconds=own,
+            runs=account.runs,
+            retraces=account.retraces + sum(row.retraces for row in rows),
+            unchanged_retraces=account.unchanged_retraces + sum(r.unchanged_retraces for r in rows),
+            nodes=account.most_nodes,
+            peak_bytes=max([account.peak_bytes, *(row.peak_bytes for row in rows)]),
+            child_seconds=round(
+                samples.waiting * scale + sum(row.child_seconds for row in rows), _DIGITS
+            ),
+            lines=tuple(self._lines(samples, scale)),
+            rows=tuple(rows),
+        )
+
+    def _lines(self, samples: Samples, scale: float) -> Iterator[Line]:
+        hottest = sorted(samples.lines.items(), key=lambda item: -item[1])
+        for kind in _LINE_KINDS:
+            of_kind = [(spot, seconds) for (k, spot), seconds in hottest if k == kind and seconds]
+            for spot, seconds in of_kind[:_LINES_OF_A_KIND]:
+                if isinstance(spot, str):
+                    where, function = spot, ""
+                else:
+                    where, function = self._functions.where(spot), spot[0].qualname
+                yield Line(where, function, round(seconds * scale, _DIGITS), kind)

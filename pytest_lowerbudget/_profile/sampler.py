@@ -1,0 +1,154 @@
+"""A thread that looks at the working thread's stack and at the process's memory, time and again.
+
+A sampler that hooks every call costs a lowering far more than a tenth, and one that reads the
+process from outside needs rights that a laptop or a container withholds.
+"""
+
+from __future__ import annotations
+
+import gc
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from time import perf_counter
+from types import FrameType
+
+import psutil
+
+from pytest_lowerbudget._catalogue import counters, owners
+from pytest_lowerbudget._catalogue.owners import Owner
+from pytest_lowerbudget._profile.code import Functions, Spot
+from pytest_lowerbudget._profile.listeners import Listeners
+from pytest_lowerbudget._profile.model import LineKind
+from pytest_lowerbudget._profile.scans import Scans
+from pytest_lowerbudget._profile.timeline import Account, Timeline
+
+COLLECTION = "(garbage collection)"
+PROFILER = "(the profiler)"
+
+_SECONDS_APART = 0.01
+_SECONDS_BETWEEN_TICKS = 0.1
+_SWITCH_SECONDS = 1e-4
+"""At Python's usual 5 ms, a sample would mostly land on the next line that lets go of the GIL."""
+_WAITS = ("subprocess:", "multiprocessing.", "concurrent.futures.process:")
+_LISTENING = f"{owners.OURS}._watching."
+_KINDS: dict[Owner, LineKind] = {Owner.USER: "user", Owner.BACKEND: "backend"}
+
+
+@dataclass
+class Samples:
+    """The sampled seconds of one account."""
+
+    seconds: float = 0
+    lines: defaultdict[tuple[LineKind, Spot | str], float] = field(
+        default_factory=lambda: defaultdict(float)
+    )
+    waiting: float = 0
+    """For child processes."""
+    in_users_code: float = 0
+    """Under one of the user's lines, other than in a retrace that the line began."""
+
+
+class Sampler:
+    """Each sample stands for all the time since the last, so a long call into C counts in full."""
+
+    def __init__(
+        self, timeline: Timeline, listeners: Listeners, scans: Scans, functions: Functions
+    ) -> None:
+        self.samples: defaultdict[Account, Samples] = defaultdict(Samples)
+        self.collection_seconds = 0.0
+        self.on_tick: list[Callable[[int], None]] = []
+        """Each is told the bytes in use, ten times a second."""
+        self._timeline, self._listeners = timeline, listeners
+        self._scans, self._functions = scans, functions
+        self._process = psutil.Process()
+        self._collecting_since = 0.0
+        self._collected = 0.0
+        """The part of ``collection_seconds`` that the samples have been told of."""
+
+    @contextmanager
+    def running(self, on_error: Callable[[Exception], None]) -> Iterator[None]:
+        stop, interval = threading.Event(), sys.getswitchinterval()
+        thread = threading.Thread(
+            target=self._run, args=(stop, on_error), name="lowerbudget-sampler", daemon=True
+        )
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        gc.callbacks.append(self._collecting)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+            gc.callbacks[:] = [each for each in gc.callbacks if each != self._collecting]
+            sys.setswitchinterval(interval)
+
+    def bytes_in_use(self) -> int:
+        return self._process.memory_info().rss
+
+    def _collecting(self, phase: str, info: object) -> None:
+        if phase == "start":
+            self._collecting_since = perf_counter()
+        elif self._collecting_since:
+            self._end_collection()
+
+    def _end_collection(self) -> None:
+        since, self._collecting_since = self._collecting_since, 0.0
+        self.collection_seconds += perf_counter() - since if since else 0
+
+    def _run(self, stop: threading.Event, on_error: Callable[[Exception], None]) -> None:
+        before = ticked = perf_counter()
+        try:
+            while not stop.wait(_SECONDS_APART):
+                now, account = perf_counter(), self._timeline.current
+                self._sample(account, now - before)
+                before, in_use = now, self.bytes_in_use()
+                account.peak_bytes = max(account.peak_bytes, in_use)
+                if now - ticked >= _SECONDS_BETWEEN_TICKS:
+                    ticked = now
+                    for tick in self.on_tick:
+                        tick(in_use)
+        except Exception as error:
+            on_error(error)
+
+    def _sample(self, account: Account, seconds: float) -> None:
+        self._end_collection()  # This thread gets its turn just before the collector's last word.
+        collected = min(self.collection_seconds - self._collected, seconds)
+        self._collected = self.collection_seconds
+        samples = self.samples[account]
+        samples.seconds += seconds
+        samples.lines["innermost", COLLECTION] += collected
+        if stack := self._stack():
+            self._book(samples, stack, seconds - collected)
+            self._scans.sample(account, stack, seconds - collected)
+
+    def _stack(self) -> list[FrameType]:
+        """List the frames of the current stage or pass, innermost first."""
+        thread = self._listeners.working_thread
+        entry, stack = self._listeners.blame.entry(thread), []
+        frame = sys._current_frames().get(thread)
+        while frame is not None:
+            stack.append(frame)
+            frame = None if id(frame) == entry else frame.f_back
+        return stack[stack[0].f_code is self._collecting.__code__ :] if stack else []
+
+    def _book(self, samples: Samples, stack: list[FrameType], seconds: float) -> None:
+        functions = list(map(self._functions.of, stack))
+        if any(function.name.startswith(_LISTENING) for function in functions):
+            samples.lines["innermost", PROFILER] += seconds
+            return
+        is_at_spawn = (id(stack[0]), stack[0].f_lasti) == self._listeners.last_spawn
+        if is_at_spawn or any(function.name.startswith(_WAITS) for function in functions[:8]):
+            samples.waiting += seconds
+        if not functions[0].owner:
+            samples.lines["innermost", self._functions.spot(stack[0])] += seconds
+        nearest, is_retracing = Owner.LIBRARY, False
+        for frame, function in zip(stack, functions, strict=True):
+            is_retracing = is_retracing or function.name in counters.REPLAYS
+            if function.owner > nearest:
+                nearest = function.owner
+                samples.lines[_KINDS[nearest], self._functions.spot(frame)] += seconds
+                samples.in_users_code += seconds * (nearest is Owner.USER and not is_retracing)

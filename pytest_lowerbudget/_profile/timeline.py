@@ -1,0 +1,87 @@
+"""Sharing out the time of a run among its stages and passes, as they begin and end."""
+
+from __future__ import annotations
+
+import resource
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from threading import RLock
+from time import perf_counter
+from typing import NamedTuple
+
+from pytest_lowerbudget._profile.model import RowKind
+from pytest_lowerbudget._watching.passes import Label
+
+_BYTES_IN_MAXRSS = 1 if sys.platform == "darwin" else 1024
+
+
+@dataclass(eq=False)
+class Account:
+    """The running sums of one row. None of them includes the rows below."""
+
+    label: Label
+    kind: RowKind
+    outer: Account | None = None
+    inner: dict[Label, Account] = field(default_factory=dict)
+    seconds: float = 0
+    runs: int = 0
+    most_nodes: int = 0
+    all_nodes: int = 0
+    peak_bytes: int = 0
+    retraces: int = 0
+    unchanged_retraces: int = 0
+    unchanged_seconds: float = 0
+    """Of the unchanged retraces, those that ``TargetedPass`` might skip."""
+    repeats: int = 0
+    """For set-up, how often it did what a cache should have kept."""
+
+    def at(self, label: Label, kind: RowKind) -> Account:
+        return self.inner.get(label) or self.inner.setdefault(label, Account(label, kind, self))
+
+    def chain(self) -> list[Account]:
+        """List the accounts from the one below the root down to this one."""
+        return [*self.outer.chain(), self] if self.outer else []
+
+    def walk(self) -> Iterator[Account]:
+        yield self
+        for account in list(self.inner.values()):
+            yield from account.walk()
+
+
+class Slice(NamedTuple):
+    account: Account
+    start: float
+    end: float
+
+
+class Timeline:
+    """Every moment belongs to one account, so the accounts add up to the time on the wall."""
+
+    def __init__(self, *, keeps_slices: bool) -> None:
+        self.root = self.current = Account(Label(""), "run", runs=1)
+        self.slices: list[Slice] = []
+        self.start = self._since = perf_counter()
+        self._open: list[tuple[Account, float]] | None = [] if keeps_slices else None
+        self._peak = _peak_bytes()
+        self._lock = RLock()
+
+    def turn_to(self, account: Account) -> None:
+        with self._lock:
+            now, before, peak = perf_counter(), self.current, _peak_bytes()
+            before.seconds += now - self._since
+            if peak > self._peak:  # The process's own record: no spike slips between two samples.
+                self._peak = peak
+                before.peak_bytes = max(before.peak_bytes, peak)
+            self.current, self._since = account, now
+            if self._open is not None:
+                self._slice(self._open, account.chain(), now)
+
+    def _slice(self, opened: list[tuple[Account, float]], chain: list[Account], now: float) -> None:
+        while [account for account, _ in opened] != chain[: len(opened)]:
+            self.slices.append(Slice(*opened.pop(), now))
+        opened += [(account, now) for account in chain[len(opened) :]]
+
+
+def _peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _BYTES_IN_MAXRSS

@@ -1,0 +1,108 @@
+"""What grew, and what shrank, from one profile to another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pytest_lowerbudget._profile.model import Profile, Row
+from pytest_lowerbudget._report.content import printable
+from pytest_lowerbudget._report.profile_text import NO_STAGE, aligned
+
+_LEAST_SHARE = 0.01
+_LEAST_CHANGE = 0.2
+"""A row's time must change by this share of itself, unless one of its counts changed too."""
+_MOST_ROWS = 10
+_COUNTS = ("runs", "retraces", "nodes")
+_ABSENT = Row("", "pass", 0, 0, 0, 0, 0, 0, 0, 0, (), ())
+
+_Pair = tuple[tuple[str, ...], Row, Row]
+
+
+def summary(old: Profile, new: Profile) -> list[str]:
+    """Rows are compared by their own seconds, so that a rise is told once, where it happened."""
+    before, after = dict(old.root.walk()), dict(new.root.walk())
+    pairs = [(p, before.get(p, _ABSENT), after.get(p, _ABSENT)) for p in before | after]
+    least = _LEAST_SHARE * min(old.root.seconds, new.root.seconds)
+    changed = sorted((pair for pair in pairs if _stands_out(pair, least)), key=_rise)
+    grew = [pair for pair in reversed(changed) if _rise(pair) > 0]
+    shrank = [pair for pair in changed if _rise(pair) < 0]
+    lines = [*_table("grew", grew), *_table("shrank", shrank)]
+    if not grew:
+        lines.append(
+            f"No row grew by {_LEAST_CHANGE:.0%} of itself and {_LEAST_SHARE:.0%} of the run."
+        )
+    first, second = old.root, new.root
+    return [
+        *lines,
+        *_conditions(old, new),
+        f"In all: {first.seconds:.1f} s to {second.seconds:.1f} s, {first.retraces:,} to "
+        f"{second.retraces:,} retraces, {first.peak_bytes / 1e6:,.0f} to "
+        f"{second.peak_bytes / 1e6:,.0f} MB at the peak.",
+    ]
+
+
+def _rise(pair: _Pair) -> float:
+    return pair[2].own_seconds - pair[1].own_seconds
+
+
+def _own(row: Row, count: str) -> int:
+    return getattr(row, count) - sum(inner.retraces for inner in row.rows) * (count == "retraces")
+
+
+def _why(old: Row, new: Row) -> str:
+    if old is _ABSENT or new is _ABSENT:
+        return "new" if old is _ABSENT else "gone"
+    counts = [(count, _own(old, count), _own(new, count)) for count in _COUNTS]
+    return ", ".join(f"{count} {a:,} to {b:,}" for count, a, b in counts if a != b)
+
+
+def _stands_out(pair: _Pair, least: float) -> bool:
+    _, old, new = pair
+    is_clear = abs(_rise(pair)) >= _LEAST_CHANGE * old.own_seconds or bool(_why(old, new))
+    return is_clear and abs(_rise(pair)) >= least
+
+
+def _table(title: str, pairs: list[_Pair]) -> Iterator[str]:
+    if not pairs:
+        return
+    shown = pairs[:_MOST_ROWS]
+    rows = [[f"What {title}", "old s", "new s", "change"]]
+    for pair in shown:
+        path, old, new = pair
+        seconds = f"{old.own_seconds:.2f}", f"{new.own_seconds:.2f}", f"{_rise(pair):+.2f}"
+        rows.append([f"  {printable(' > '.join(path) or NO_STAGE)}", *seconds])
+    heading, *lines = aligned(rows)
+    yield heading
+    for line, (_, old, new) in zip(lines, shown, strict=True):
+        yield f"{line}  {_why(old, new)}".rstrip()
+        if title == "grew":
+            yield from _grown_line(old, new)
+    if len(pairs) > len(shown):
+        yield f"  and {len(pairs) - len(shown)} more"
+    yield ""
+
+
+def _grown_line(old: Row, new: Row) -> Iterator[str]:
+    """Name a line with half of the rise. An edit moves lines, so their functions are compared."""
+    for line in new.lines:
+        was, now = (
+            sum(x.seconds for x in row.lines if (x.function, x.kind) == (line.function, line.kind))
+            for row in (old, new)
+        )
+        if line.function and now - was >= (new.own_seconds - old.own_seconds) / 2:
+            yield f"      mostly at {printable(f'{line.where} in {line.function}')}"
+            return
+
+
+def _conditions(old: Profile, new: Profile) -> Iterator[str]:
+    def of(profile: Profile) -> dict[str, object]:
+        mode = "on" if profile.fastpasses else "off"
+        own = {"Python": profile.python, "fastpasses": mode, "exit code": profile.exit_code}
+        return {**own, **profile.versions}
+
+    before, after = of(old), of(new)
+    for name in before | after:
+        if before.get(name) != after.get(name):
+            yield printable(
+                f"The runs differ in {name}: {before.get(name)}, then {after.get(name)}."
+            )

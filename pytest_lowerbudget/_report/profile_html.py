@@ -1,0 +1,61 @@
+"""A profile as one HTML page with an icicle chart, and nothing to fetch."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+from dataclasses import asdict
+from html import escape
+from importlib import resources
+
+from pytest_lowerbudget._profile.model import Profile
+from pytest_lowerbudget._report import profile_text
+from pytest_lowerbudget._report.content import printable
+
+_LEGEND = {
+    "stage": "stage",
+    "pass": "pass",
+    "setup": "set-up",
+    "imports": "imports",
+    "own": "its own time",
+}
+
+
+def _resource(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def render(profile: Profile) -> str:
+    script = _resource("icicle.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    headline = escape(profile_text.headline(profile).removeprefix("lowerbudget "))
+    versions = [profile.python, *(f"{name} {v}" for name, v in profile.versions.items())]
+    notes = [*profile_text.facts(profile), f"Run on {', '.join(versions)}."]
+    legend = "".join(f'<span><i class="{kind}"></i>{text}</span>' for kind, text in _LEGEND.items())
+    advice = "".join(f"<li>{escape(printable(each.text))}</li>" for each in profile.advice)
+    plain = escape("\n".join(profile_text.summary(profile)))
+    data = json.dumps(asdict(profile.root)).replace("<", "\\u003c")
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<title>lowerbudget: {headline}</title>
+<style>
+{_resource("page.css")}{_resource("icicle.css")}</style>
+<main>
+<h1>lowerbudget</h1>
+<p class="headline">{headline}</p>
+<p class="note">{escape(" ".join(notes))}</p>
+<noscript><pre>{plain}</pre></noscript>
+<div id="chart" role="group" aria-label="Time by stage and pass"></div>
+<p class="note legend">{legend}<span>Click a bar to zoom in, and one above it to go back.</span></p>
+{f"<section><h2>Advice</h2><ul>{advice}</ul></section>" * bool(advice)}
+<section id="chosen" aria-live="polite"></section>
+</main>
+<script id="rows" type="application/json">{data}</script>
+<script>{script}</script>
+</html>
+"""

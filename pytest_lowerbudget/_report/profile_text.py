@@ -1,0 +1,143 @@
+"""A profile on the terminal: a short tree, the hottest lines, and the advice."""
+
+from __future__ import annotations
+
+import shlex
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from pytest_lowerbudget._profile.model import Line, Profile, Row
+from pytest_lowerbudget._report.content import printable
+
+NO_STAGE = "(no stage)"
+_HEADINGS = ("", "seconds", "share", "runs", "retraces", "unchanged", "nodes", "peak MB")
+_LEAST_SHARE = 0.01
+_MOST_ROWS = 20
+_ROWS_WITH_LINES = 5
+_LINES = {"user": 3, "backend": 2, "innermost": 2}
+_LEAST_OF_A_ROW = 0.03
+_WIDTH = 100
+
+
+def summary(profile: Profile) -> list[str]:
+    sections = [
+        [headline(profile)],
+        list(aligned([_HEADINGS, *_tree(profile)])),
+        list(facts(profile)),
+        list(_hottest(profile)),
+        list(_advice(profile)),
+    ]
+    return [line for section in sections if section for line in ("", *section)]
+
+
+def headline(profile: Profile) -> str:
+    command = textwrap.shorten(printable(shlex.join(profile.command)), 200, placeholder=" ...")
+    ended = f", until it ended with exit code {profile.exit_code}" * bool(profile.exit_code)
+    mode = " under fastpasses" * profile.fastpasses
+    return f"lowerbudget profile of {command}: {profile.root.seconds:.1f} s{mode}{ended}"
+
+
+def facts(profile: Profile) -> Iterator[str]:
+    def spent(seconds: float) -> str:
+        return f"{seconds:.1f} s ({profile.share(seconds):.0%})"
+
+    root, count = profile.root, profile.child_processes
+    children = f"{count:,} child process{'' if count == 1 else 'es'}"
+    yield (
+        f"Within those rows: imports {spent(profile.import_seconds)}, garbage collection "
+        f"{spent(profile.collection_seconds)}, waiting for {children} {spent(root.child_seconds)}."
+    )
+    yield f"Peak memory: {root.peak_bytes / 1e6:,.0f} MB."
+    if not any(row.kind in ("stage", "pass") and row.runs for _, row in root.walk()):
+        yield "No stage or pass ran in this process." + " Children are not followed." * bool(count)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for first, *numbers in rows:
+        cells = (cell.rjust(width) for cell, width in zip(numbers, widths[1:], strict=True))
+        yield "  ".join([first.ljust(widths[0]), *cells]).rstrip()
+
+
+def _tree(profile: Profile) -> Iterator[list[str]]:
+    dearest = sorted((row.seconds for path, row in profile.root.walk() if path), reverse=True)
+    least = max([profile.root.seconds * _LEAST_SHARE, *dearest[_MOST_ROWS - 1 : _MOST_ROWS]])
+
+    def timed(name: str, seconds: float, depth: int) -> list[str]:
+        return ["  " * depth + printable(name), f"{seconds:.2f}", f"{profile.share(seconds):.1%}"]
+
+    def below(outer: Row, depth: int) -> Iterator[list[str]]:
+        is_top = outer is profile.root
+        rows = [
+            row for row in outer.rows if row.seconds >= least or (is_top and row.kind == "stage")
+        ]
+        if not (rows or is_top):
+            return
+        blocks = [
+            (
+                row.seconds,
+                [timed(label(row), row.seconds, depth) + _counts(row), *below(row, depth + 1)],
+            )
+            for row in rows
+        ]
+        own = timed(NO_STAGE if is_top else "(itself)", outer.own_seconds, depth)
+        blocks.append((outer.own_seconds, [own + [""] * 5]))
+        for _, block in sorted(blocks, key=lambda pair: -pair[0]):
+            yield from block
+        if rest := [row for row in outer.rows if not any(row is shown for shown in rows)]:
+            retraces = sum(row.retraces for row in rest), sum(r.unchanged_retraces for r in rest)
+            more = timed(f"({len(rest)} more)", sum(row.seconds for row in rest), depth)
+            yield [*more, "", *map(_count, retraces), "", ""]
+
+    return below(profile.root, 0)
+
+
+def label(row: Row) -> str:
+    return f"{row.name} (set-up)" if row.kind == "setup" else row.name
+
+
+def _count(number: int) -> str:
+    return f"{number:,}" if number else ""
+
+
+def _counts(row: Row) -> list[str]:
+    peak = round(row.peak_bytes / 1e6) if row.kind == "stage" else 0
+    return list(map(_count, (row.runs, row.retraces, row.unchanged_retraces, row.nodes, peak)))
+
+
+def _hottest(profile: Profile) -> Iterator[str]:
+    rows = [(path, row) for path, row in profile.root.walk() if row.kind != "imports"]
+    rows.sort(key=lambda pair: -pair[1].own_seconds)
+    blocks = [
+        (path, row, lines)
+        for path, row in rows[:_ROWS_WITH_LINES]
+        if profile.share(row.own_seconds) >= _LEAST_SHARE and (lines := list(_lines(row)))
+    ]
+    if blocks:
+        yield "Hottest lines. Yours and a backend's (*) include the library code that they call."
+    for path, row, lines in blocks:
+        yield f"  {printable(' > '.join(path) or NO_STAGE)}: {row.own_seconds:.2f} s of its own"
+        for line in lines:
+            mark = " " if line.kind == "innermost" else "*"
+            function = f" in {line.function}" * bool(line.function)
+            yield f"  {line.seconds:8.2f} {mark} {printable(line.where + function)}"
+
+
+def _lines(row: Row) -> Iterator[Line]:
+    for kind, most in _LINES.items():
+        lines = [line for line in row.lines if line.kind == kind][:most]
+        yield from (line for line in lines if line.seconds >= row.own_seconds * _LEAST_OF_A_ROW)
+
+
+def _advice(profile: Profile) -> Iterator[str]:
+    if profile.advice:
+        yield "Advice"
+    for advice in profile.advice:
+        yield from textwrap.wrap(
+            printable(advice.text),
+            _WIDTH,
+            initial_indent="  - ",
+            subsequent_indent="    ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
