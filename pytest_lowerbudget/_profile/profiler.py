@@ -19,7 +19,7 @@ from pytest_lowerbudget._profile.timeline import Account, Timeline
 from pytest_lowerbudget._watching.finder import Finder
 from pytest_lowerbudget._watching.watcher import Watcher
 
-_LINES_OF_A_KIND = 5
+_LINES_OF_A_KIND = 6
 _LINE_KINDS: tuple[LineKind, ...] = ("user", "backend", "innermost")
 _DIGITS = 4
 

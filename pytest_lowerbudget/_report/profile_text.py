@@ -14,8 +14,10 @@ _HEADINGS = ("", "seconds", "share", "runs", "retraces", "unchanged", "nodes", "
 _LEAST_SHARE = 0.01
 _MOST_ROWS = 20
 _ROWS_WITH_LINES = 5
-_LINES = {"user": 3, "backend": 2, "innermost": 2}
-_LEAST_OF_A_ROW = 0.03
+_LINES = {"user": (3, 0.03), "backend": (2, 0.03), "innermost": (2, 0.005)}
+"""By kind, the most lines shown, and the least share of their row."""
+_NOTABLE = 0.2
+"""The least share of its row for time that is on no line."""
 _WIDTH = 100
 
 
@@ -124,9 +126,11 @@ def _hottest(profile: Profile) -> Iterator[str]:
 
 
 def _lines(row: Row) -> Iterator[Line]:
-    for kind, most in _LINES.items():
-        lines = [line for line in row.lines if line.kind == kind][:most]
-        yield from (line for line in lines if line.seconds >= row.own_seconds * _LEAST_OF_A_ROW)
+    for kind, (most, least) in _LINES.items():
+        lines = [line for line in row.lines if line.kind == kind and line.function][:most]
+        yield from (line for line in lines if line.seconds >= row.own_seconds * least)
+    others = (line for line in row.lines if not line.function)
+    yield from (line for line in others if line.seconds >= row.own_seconds * _NOTABLE)
 
 
 def _advice(profile: Profile) -> Iterator[str]:
