@@ -124,9 +124,10 @@ class CallGraph:
             counts = _plus(counts, *driven.values())  # The loop is in C, as in sorted() or map().
         cost = {name: share * self._work(name)[-1] for name, share in shares.items()}
         real = projection.real_size(self._sizes, [log.nodes for log in self._logs])
-        degree = self._superlinear.degree
-        least = max(map(degree, self._parts(root)), default=0)
-        shape, projected = projection.project(self._sizes, counts, real, degree(counts), least)
+        parts = list(self._parts(root))
+        least = max(map(self._superlinear.degree, parts), default=0)
+        degree = self._superlinear.degree(counts) or self._superlinear.main_degree(counts, parts)
+        shape, projected = projection.project(self._sizes, counts, real, degree, least)
         helpers = sorted(cost.keys() - {root}, key=lambda n: (n not in driven, -cost[n], n))
         return Finding(
             target=root,

@@ -62,6 +62,13 @@ class Superlinear:
         points = list(zip(self._sizes, counts, strict=True))
         return proof.exact_degree(self._first(counts)) or proof.pattern_degree(points)
 
+    def main_degree(self, counts: Series, parts: Iterable[Series]) -> float:
+        """Return the highest degree of the exact parts if they give most of the bend, or else 0."""
+        exact = [(degree, part) for part in parts if (degree := self.degree(part)) > 1]
+        theirs = sum(bends.excess(LINEAR.terms, self._first(part)[-3:]) for _, part in exact)
+        is_most = 2 * theirs > bends.excess(LINEAR.terms, self._first(counts)[-3:])
+        return max(degree for degree, _ in exact) if exact and is_most else 0
+
     def _first(self, counts: Series) -> Points:
         points = zip(self._sizes, counts, strict=True)
         return [point for point in points if point[0] in self._samples.first]

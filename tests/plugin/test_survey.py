@@ -306,6 +306,11 @@ def test_a_fault_in_one_pass_is_not_hidden_by_a_pass_that_treats_one_layer_apart
     assert (finding.target, finding.growth, graph.is_open()) == ("generate", "O(n^2)", False)
 
 
+def test_a_slow_start_in_one_pass_does_not_make_a_square_a_cube():
+    by_pass = {"Exact": (28, 86, 292, 1064), "Late": (100, 250, 542, 1414)}
+    assert [f.growth for f in graph_of((1, 2, 4, 8), scan=by_pass).growing()] == ["O(n^2)"]
+
+
 def test_small_wobbles_in_many_functions_cost_nothing_and_find_nothing():
     rng, sizes = random.Random(0), (4, 8, 16, 32)
     loops = {
