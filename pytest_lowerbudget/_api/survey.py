@@ -38,7 +38,7 @@ def survey(
     *,
     sizes: Iterable[int] | None = None,
     step_limit: int = STEP_LIMIT,
-    package: str | Iterable[str] = (),
+    package: str | Iterable[str] | None = None,
 ) -> list[Finding]:
     """List the Python functions whose calls or loop steps grow faster than n, worst first.
 
@@ -52,16 +52,16 @@ def survey(
     ``package`` keeps to the faults that lie in the named packages, or that their code drives.
     """
     __tracebackhide__ = True
-    return _recorded(build, sizes, step_limit, package, accepted=[])
+    return [fault.finding for fault in _recorded(build, sizes, step_limit, package, accepted=[])]
 
 
 def _recorded(
     build: Callable[[int], runs.Run],
     sizes: Iterable[int] | None,
     step_limit: int,
-    package: str | Iterable[str],
+    package: str | Iterable[str] | None,
     accepted: list[str],
-) -> list[Finding]:
+) -> list[Fault]:
     __tracebackhide__ = True
     rising = growth.check_sizes(
         default_sizes(build) if sizes is None else sizes, growth.LINEAR.fewest_sizes
@@ -69,7 +69,7 @@ def _recorded(
     if type(step_limit) is not int or step_limit < 1:
         raise MeasurementError(f"step_limit= must be a whole number above 0, not {step_limit!r}")
 
-    packages = [package] if isinstance(package, str) else list(package)
+    packages = [package] if isinstance(package, str) else list(package or ())
     samples: Samples[RunLog] = Samples(rising, are_given=sizes is not None)
     found, doubtful = _faults(build, samples, step_limit, packages)
     warn_of_unseen(log.unseen for log in samples.values)
@@ -82,7 +82,7 @@ def _recorded(
         warn(_doubt(unknown, samples))
     results = tuple(_result(part, fault.finding, rising) for fault in found for part in fault.parts)
     _context.current().surveys.append(SurveyResult(rising, results))
-    return findings
+    return found
 
 
 def _module(name: str) -> str:
@@ -92,6 +92,7 @@ def _module(name: str) -> str:
 def _check_ran(packages: list[str], samples: Samples[RunLog]) -> None:
     """A mistyped package would have no findings, and pass."""
     modules = {_module(name) for log in samples.values for name in log.definitions}
+    modules.update(samples.values[-1].pass_modules.values())
     for package in packages:
         if not any(owners.is_within(module, [package]) for module in modules):
             known = {m.rsplit(".", cut)[0] for m in modules for cut in range(m.count(".") + 1)}
@@ -186,7 +187,7 @@ def assert_survey(
     accept: Iterable[str] = (),
     sizes: Iterable[int] | None = None,
     step_limit: int = STEP_LIMIT,
-    package: str | Iterable[str] = (),
+    package: str | Iterable[str] | None = None,
 ) -> None:
     """Assert that the survey finds nothing beyond what is accepted.
 
@@ -198,18 +199,19 @@ def assert_survey(
     if isinstance(accept, str):
         raise MeasurementError(f"accept= takes a list or a dict: write accept=[{accept!r}]")
     patterns = list(accept)
-    findings = _recorded(build, sizes, step_limit, package, patterns)
-    new = [
-        f for f in findings if not (_is_among(f.target, patterns) or _is_among(f.cause, patterns))
-    ]
-    if new:
+    found = _recorded(build, sizes, step_limit, package, patterns)
+    left = [(f.finding, f.unaccepted(lambda name: _is_among(name, patterns))) for f in found]
+    if new := [(finding, loops) for finding, loops in left if loops]:
         lines = [f"the survey found {plural(len(new), 'function')} growing faster than the graph"]
-        lines += [textwrap.indent(str(finding), "  ") for finding in new[:_SHOWN]]
-        lines += [f"  {finding.target}" for finding in new[_SHOWN:]]
+        for finding, loops in new[:_SHOWN]:
+            lines.append(textwrap.indent(str(finding), "  "))
+            if finding.symptoms:
+                lines.append(f"    not accepted: {', '.join(loops)}")
+        lines += [f"  {loops[0]}" for _, loops in new[_SHOWN:]]
         lines.append("  Fix each, or add its name to accept= with the reason.")
         raise BudgetExceeded("\n".join(lines))
-    if findings and findings[0].stopped:
+    if found and found[0].finding.stopped:
         raise MeasurementError(
-            f"{findings[0].target} reached the step limit, so the rest was not surveyed: "
+            f"{found[0].finding.target} reached the step limit, so the rest was not surveyed: "
             "use smaller sizes, or a higher step_limit="
         )

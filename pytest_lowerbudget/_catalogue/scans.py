@@ -13,20 +13,23 @@ class Scan:
     way_out: str
     targets: tuple[object, ...]
     through: tuple[str, ...] = (f"{fast.PACKAGE}.",)
+    is_fixed_upstream: bool = False
+    """Whether fastpasses spares upstream's own code these calls."""
 
 
-def _counted(name: str, does: str, way_out: str = "") -> Scan:
+def _counted(name: str, does: str, way_out: str = "", *, is_fixed: bool = False) -> Scan:
     found = [definition for definition in counters.BUILT_IN if definition.name == name]
     targets = tuple(target for definition in found for target in definition.targets)
-    return Scan(does, way_out or found[0].advice, targets, (*found[0].through, *Scan.through))
+    through = *found[0].through, *Scan.through
+    return Scan(does, way_out or found[0].advice, targets, through, is_fixed)
 
 
 KNOWN = (
-    _counted("assert_and_get_unique_device", "visits every tensor"),
+    _counted("assert_and_get_unique_device", "visits every tensor", is_fixed=True),
     _counted("recompile", "generates the graph's code"),
     _counted("retrace", "retraces the graph", "Make all the edits first, and retrace once."),
     _counted("run_decompositions", "decomposes the program"),
-    _counted("signature_scan", "scans the signature"),
+    _counted("signature_scan", "scans the signature", is_fixed=True),
 )
 
 KIND_OF = {target: scan.does for scan in KNOWN for target in scan.targets}

@@ -7,7 +7,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -85,25 +85,30 @@ def _run(options: argparse.Namespace) -> int:
     command = options.command
     run = _runner(command, options.backend)
     paths = {f: path.absolute() for f in _FORMS if (path := getattr(options, f)) is not None}
-    overwriting.check(paths, Path(command[0]))
+    overwriting.check(paths, *(Path(word.rpartition("=")[2]) for word in command), Path(command[0]))
     for path in paths.values():
         json_file.check_writable(path)
     process, profiler = os.getpid(), Profiler(keeps_timeline="trace" in paths)
+    named = ["--backend", options.backend] if options.backend else []
     # The script may close or replace sys.stdout.
-    with open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as out:
-        try:
-            with ExitStack() as stack:
-                stack.enter_context(progress.shown(profiler.timeline, profiler.sampler.on_tick))
-                stack.enter_context(profiler.running())
-                if options.fast:
-                    stack.enter_context(fast.switched(True))
-                code = script.exit_code_of(run)
-        except script.CannotStart as error:
-            raise FileError(str(error)) from None
-        if os.getpid() != process:  # A fork of the script's has come to its end.
-            return code
-        named = ["--backend", options.backend] if options.backend else []
-        is_written = _tell(profiler, profiler.result([*named, *command], code), paths, out)
+    out = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    watching = ExitStack()
+
+    def finish(code: int) -> bool:
+        watching.close()
+        return _tell(profiler, profiler.result([*named, *command], code), paths, out)
+
+    try:
+        with watching:
+            watching.enter_context(progress.shown(profiler.timeline, profiler.sampler.on_tick))
+            watching.enter_context(profiler.running())
+            with fast.switched(True) if options.fast else nullcontext():
+                code = script.exit_code_of(run, before_dying=finish)
+    except script.CannotStart as error:
+        raise FileError(str(error)) from None
+    if os.getpid() != process:  # A fork of the script's has come to its end.
+        return code
+    is_written = finish(code)
     return code or (0 if is_written else 2)
 
 
@@ -125,9 +130,9 @@ def _tell(profiler: Profiler, profile: Profile, paths: dict[str, Path], out: Tex
             problems.append(str(error))
     with suppress(AttributeError, OSError, ValueError):
         sys.stdout.flush()
-    with suppress(BrokenPipeError):
+    with suppress(OSError), out:
         out.write("\n".join(profile_text.summary(profile)) + "\n")
-        out.close()
-    for problem in problems:
-        print(f"lowerbudget: error: {problem}", file=sys.stderr)
+    with suppress(OSError, ValueError):
+        for problem in problems:
+            print(f"lowerbudget: error: {problem}", file=sys.stderr)
     return is_written

@@ -45,7 +45,7 @@ class Adviser:
             return
         dearest = sorted(by_pass, key=lambda name: -by_pass[name])
         named = [name for name in dearest[:_NAMED] if by_pass[name] >= by_pass[dearest[0]] / 10]
-        listed = ", ".join(f"{name} {by_pass[name]:.1f} s" for name in named)
+        listed = ", ".join(f"{name} {by_pass[name]:.2f} s" for name in named)
         more = f" and {len(dearest) - len(named)} more" if len(dearest) > len(named) else ""
         yield Advice(
             "targeted_pass",
@@ -55,12 +55,18 @@ class Adviser:
             "graph with nothing for it. Check first that it does not retrace to refresh metadata.",
         )
 
-    def on_scans(self, scans: Scans) -> Iterator[Advice]:
+    def on_scans(self, scans: Scans, *, is_fast: bool) -> Iterator[Advice]:
         found = sorted(scans.seconds.items(), key=lambda item: -item[1])
         for use, seconds in (item for item in found if item[1] >= self._least):
             account, calls = use.account, scans.calls(use)
             if calls < max(_CALLS_IN_A_RUN * account.runs, _CALLS_PER_NODE * account.all_nodes):
                 continue
+            is_theirs = not (use.caller[0].owner or use.helper.owner)
+            if account.kind == "setup" or (
+                is_theirs and (is_fast or not use.scan.is_fixed_upstream)
+            ):
+                continue
+            way_out = "That is upstream's code: try --fast." if is_theirs else use.scan.way_out
             rate = f", {calls / account.all_nodes:.2g} per node" if account.all_nodes else ""
             place = f"In {account.label.name}" if account.outer else "Outside any stage"
             yield Advice(
@@ -68,7 +74,7 @@ class Adviser:
                 seconds,
                 f"{self._time(seconds)} went on a helper that is called again and again. {place}, "
                 f"{use.helper.qualname} {use.scan.does} {calls:,} times{rate}. It is called at "
-                f"{self._functions.where(use.caller)}. {use.scan.way_out}",
+                f"{self._functions.where(use.caller)}. {way_out}",
             )
 
     def on_setup(self, exports: Mapping[Export, list[float]]) -> Iterator[Advice]:
@@ -84,15 +90,15 @@ class Adviser:
             by_line[self._functions.where(export.caller)] += times[1:]
         for where, times in by_line.items():
             what = f"{where} exported the same graph again, {plural(len(times), 'time')}"
-            yield from self._repeat(what, sum(times))
+            yield from self._repeat(what, sum(times), "Unless its weights differ, build")
 
-    def _repeat(self, what: str, seconds: float) -> Iterator[Advice]:
+    def _repeat(self, what: str, seconds: float, build: str = "Build") -> Iterator[Advice]:
         if seconds >= self._least:
             yield Advice(
                 "repeated_setup",
                 seconds,
                 f"{self._time(seconds)} went on set-up that repeats: {what}. "
-                "Build it once, behind functools.cache.",
+                f"{build} it once, behind functools.cache.",
             )
 
     def on_fastpasses(self, samples: Mapping[Account, Samples]) -> Iterator[Advice]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from threading import get_ident
 from time import perf_counter
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_lowerbudget._catalogue import counters, fast, graphs, pipeline, scans
 from pytest_lowerbudget._profile.code import Functions, Spot
@@ -29,7 +29,8 @@ class Export(NamedTuple):
     """One line's export of one graph, inside a stage or a pass."""
 
     caller: Spot
-    digest: str
+    digest: tuple[str, int]
+    """Of its operators and shapes, and of its text, which has the literal arguments."""
 
 
 class _Setup(Setup):
@@ -144,9 +145,10 @@ class Listeners:
             return None
         caller, start = self._functions.spot(frame.f_back), perf_counter()
 
-        def ended(result: object) -> None:
+        def ended(result: Any) -> None:
             if result is not None:
                 seconds = perf_counter() - start
-                self.exports[Export(caller, graphs.digest(result))].append(seconds)
+                digest = graphs.digest(result), hash(str(result.graph))
+                self.exports[Export(caller, digest)].append(seconds)
 
         return ended

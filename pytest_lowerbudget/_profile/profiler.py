@@ -29,6 +29,7 @@ class Profiler:
         self.timeline = Timeline(keeps_slices=keeps_timeline)
         self.memory: list[tuple[float, int]] = []
         """Moments of the run, each with the bytes in use."""
+        self._versions = versions.installed()
         self._watcher = Watcher()
         self._finder = Finder(self._watcher)
         self._functions = Functions()
@@ -79,7 +80,7 @@ class Profiler:
         adviser = Adviser(root, self._functions)
         advice = [
             *adviser.on_retraces(),
-            *adviser.on_scans(self._scans),
+            *adviser.on_scans(self._scans, is_fast=listeners.has_met_fastpasses),
             *adviser.on_setup(listeners.exports),
         ]
         advice.sort(key=lambda each: -each.seconds)
@@ -89,7 +90,7 @@ class Profiler:
             command=tuple(command),
             exit_code=exit_code,
             python=versions.python(),
-            versions=versions.installed(),
+            versions=self._versions,
             fastpasses=listeners.has_met_fastpasses,
             child_processes=listeners.child_processes,
             collection_seconds=round(self.sampler.collection_seconds, _DIGITS),

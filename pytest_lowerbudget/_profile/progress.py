@@ -65,4 +65,5 @@ def shown(timeline: Timeline, on_tick: list[Callable[[int], None]]) -> Iterator[
     finally:
         if os.getpid() == process:
             line.remove()
-        os.close(terminal)
+        with suppress(OSError):  # The script may have closed it.
+            os.close(terminal)

@@ -1,4 +1,4 @@
-"""A thread that looks at the working thread's stack and at the process's memory, time and again.
+"""Looking at the working thread's stack and at the process's memory, time and again.
 
 A sampler that hooks every call costs a lowering far more than a tenth, and one that reads the
 process from outside needs rights that a laptop or a container withholds.
@@ -6,7 +6,9 @@ process from outside needs rights that a laptop or a container withholds.
 
 from __future__ import annotations
 
+import _thread
 import gc
+import os
 import sys
 import threading
 from collections import defaultdict
@@ -20,6 +22,7 @@ import psutil
 
 from pytest_lowerbudget._catalogue import counters, owners
 from pytest_lowerbudget._catalogue.owners import Owner
+from pytest_lowerbudget._profile import script
 from pytest_lowerbudget._profile.code import Functions, Spot
 from pytest_lowerbudget._profile.listeners import Listeners
 from pytest_lowerbudget._profile.model import LineKind
@@ -30,7 +33,7 @@ COLLECTION = "(garbage collection)"
 PROFILER = "(the profiler)"
 
 _SECONDS_APART = 0.01
-_SECONDS_BETWEEN_TICKS = 0.1
+_SECONDS_BETWEEN_TICKS = 0.05
 _SWITCH_SECONDS = 1e-4
 """At Python's usual 5 ms, a sample would mostly land on the next line that lets go of the GIL."""
 _WAITS = ("subprocess:", "multiprocessing.", "concurrent.futures.process:")
@@ -61,7 +64,7 @@ class Sampler:
         self.samples: defaultdict[Account, Samples] = defaultdict(Samples)
         self.collection_seconds = 0.0
         self.on_tick: list[Callable[[int], None]] = []
-        """Each is told the bytes in use, ten times a second."""
+        """Each is told the bytes in use, twenty times a second."""
         self._timeline, self._listeners = timeline, listeners
         self._scans, self._functions = scans, functions
         self._process = psutil.Process()
@@ -71,18 +74,17 @@ class Sampler:
 
     @contextmanager
     def running(self, on_error: Callable[[Exception], None]) -> Iterator[None]:
-        stop, interval = threading.Event(), sys.getswitchinterval()
-        thread = threading.Thread(
-            target=self._run, args=(stop, on_error), name="lowerbudget-sampler", daemon=True
-        )
+        interval = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.callbacks.append(self._collecting)
-        thread.start()
         try:
-            yield
+            # Reading the memory gives up the GIL several times, which would hold the samples back.
+            with (
+                _repeated(self._sample, _SECONDS_APART, on_error),
+                _repeated(self._tick, _SECONDS_BETWEEN_TICKS, on_error),
+            ):
+                yield
         finally:
-            stop.set()
-            thread.join()
             gc.callbacks[:] = [each for each in gc.callbacks if each != self._collecting]
             sys.setswitchinterval(interval)
 
@@ -99,22 +101,14 @@ class Sampler:
         since, self._collecting_since = self._collecting_since, 0.0
         self.collection_seconds += perf_counter() - since if since else 0
 
-    def _run(self, stop: threading.Event, on_error: Callable[[Exception], None]) -> None:
-        before = ticked = perf_counter()
-        try:
-            while not stop.wait(_SECONDS_APART):
-                now, account = perf_counter(), self._timeline.current
-                self._sample(account, now - before)
-                before, in_use = now, self.bytes_in_use()
-                account.peak_bytes = max(account.peak_bytes, in_use)
-                if now - ticked >= _SECONDS_BETWEEN_TICKS:
-                    ticked = now
-                    for tick in self.on_tick:
-                        tick(in_use)
-        except Exception as error:
-            on_error(error)
+    def _tick(self, seconds: float) -> None:
+        account, in_use = self._timeline.current, self.bytes_in_use()
+        account.peak_bytes = max(account.peak_bytes, in_use)
+        for tick in self.on_tick:
+            tick(in_use)
 
-    def _sample(self, account: Account, seconds: float) -> None:
+    def _sample(self, seconds: float) -> None:
+        account = self._timeline.current
         self._end_collection()  # This thread gets its turn just before the collector's last word.
         collected = min(self.collection_seconds - self._collected, seconds)
         self._collected = self.collection_seconds
@@ -130,7 +124,7 @@ class Sampler:
         thread = self._listeners.working_thread
         entry, stack = self._listeners.blame.entry(thread), []
         frame = sys._current_frames().get(thread)
-        while frame is not None:
+        while frame is not None and not script.is_entry(frame):
             stack.append(frame)
             frame = None if id(frame) == entry else frame.f_back
         return stack[stack[0].f_code is self._collecting.__code__ :] if stack else []
@@ -152,3 +146,31 @@ class Sampler:
                 nearest = function.owner
                 samples.lines[_KINDS[nearest], self._functions.spot(frame)] += seconds
                 samples.in_users_code += seconds * (nearest is Owner.USER and not is_retracing)
+
+
+@contextmanager
+def _repeated(
+    action: Callable[[float], None], pause: float, on_error: Callable[[Exception], None]
+) -> Iterator[None]:
+    """Call it with the seconds since its last call, in a thread that the script can't list."""
+    stop, stopped, process = threading.Event(), threading.Event(), os.getpid()
+
+    def run() -> None:
+        before = perf_counter()
+        try:
+            while not stop.wait(pause):
+                seconds = perf_counter() - before
+                before += seconds
+                action(seconds)
+        except Exception as error:
+            on_error(error)
+        finally:
+            stopped.set()
+
+    _thread.start_new_thread(run, ())
+    try:
+        yield
+    finally:
+        if os.getpid() == process:
+            stop.set()
+            stopped.wait()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import os
 import pkgutil
@@ -9,27 +10,24 @@ import runpy
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
+from itertools import takewhile
 from pathlib import Path
-from types import ModuleType, TracebackType
+from types import FrameType, ModuleType, TracebackType
 
 from pytest_lowerbudget._catalogue import owners
 from pytest_lowerbudget._errors import FileError
-
-
-class Terminated(BaseException):
-    """The process was sent SIGTERM."""
 
 
 class CannotStart(Exception):
     """There turned out to be nothing to profile."""
 
 
-_SIGNALLED: dict[type, int] = {
-    KeyboardInterrupt: 128 + signal.SIGINT,
-    Terminated: 128 + signal.SIGTERM,
-}
+_INTERRUPTED = 128 + signal.SIGINT
+_FATAL = (signal.SIGTERM, signal.SIGHUP)
 
 
 def of_file(path: str, arguments: Sequence[str]) -> Callable[[], None]:
@@ -39,6 +37,8 @@ def of_file(path: str, arguments: Sequence[str]) -> Callable[[], None]:
         source = Path(path).read_bytes()
     except OSError as error:
         raise FileError(f"{path}: cannot read the script: {error.strerror}") from None
+    if b"\0" in source:
+        raise FileError(f"{path} is not Python source: name a script, or a .pt2 file")
     file = os.path.join(os.getcwd(), path)
 
     def run() -> None:
@@ -68,22 +68,59 @@ def _become(argv: list[str], folder: str) -> ModuleType:
     sys.argv = argv
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = folder
+        _forget_shadowed(folder)
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     return main
 
 
-def exit_code_of(run: Callable[[], object]) -> int:
-    """Run it, print any traceback, and wait for its threads, as Python does before it exits."""
-    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _terminated)
-        os.register_at_fork(after_in_child=_forget_sigterm)
+def _forget_shadowed(folder: str) -> None:
+    """The script's own ``signal.py``, say, must not give way to a module that we have imported."""
+    local = {module.name for module in pkgutil.iter_modules([folder])} - {"__main__", owners.OURS}
+    for name, module in list(sys.modules.items()):
+        spec = getattr(module, "__spec__", None)
+        if name.partition(".")[0] in local and spec is not None and spec.has_location:
+            del sys.modules[name]
+
+
+def exit_code_of(run: Callable[[], object], before_dying: Callable[[int], object]) -> int:
+    """Run it, print any traceback, and then do what Python does before it exits.
+
+    A signal that would kill Python at once still does, as the script could swallow an exception.
+    """
+
+    def die(number: int, frame: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            with suppress(Exception):
+                print(f"{signal.Signals(number).name} came at:", file=sys.stderr)
+                frames = takewhile(lambda each: not is_entry(each[0]), traceback.walk_stack(frame))
+                traceback.print_list(traceback.StackSummary.extract(frames)[-2::-1])
+            before_dying(128 + number)
+        finally:
+            os._exit(128 + number)
+
+    def let_go() -> None:
+        for number in _FATAL:
+            if signal.getsignal(number) is die:
+                signal.signal(number, signal.SIG_DFL)
+
+    for number in _FATAL:
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, die)
+    os.register_at_fork(after_in_child=let_go)
     code = _ending_of(run)
-    if code not in _SIGNALLED.values():
+    if code != _INTERRUPTED:
         # This ends idle pools too, which joining each thread would wait on for ever.
         code = _ending_of(threading._shutdown) or code  # type: ignore[attr-defined]
-    _forget_sigterm()
+        _ending_of(atexit._run_exitfuncs)
+    let_go()
     return code
+
+
+def is_entry(frame: FrameType) -> bool:
+    """Whether this frame, and all that called it, are the command's and not the script's."""
+    return frame.f_code is _ending_of.__code__
 
 
 def _ending_of(run: Callable[[], object]) -> int:
@@ -92,24 +129,25 @@ def _ending_of(run: Callable[[], object]) -> int:
     except CannotStart:
         raise
     except SystemExit as stop:
-        if stop.code is None or isinstance(stop.code, int):
-            return (stop.code or 0) % 256
-        print(stop.code, file=sys.stderr)
-        return 1
+        return _code_of(stop)
     except BaseException as error:
         trace = _scripts_part(error.__traceback__)
-        sys.excepthook(type(error), error.with_traceback(trace), trace)
-        return _SIGNALLED.get(type(error), 1)
+        try:
+            sys.excepthook(type(error), error.with_traceback(trace), trace)
+        except SystemExit as stop:
+            return _code_of(stop)
+        except BaseException:
+            sys.__excepthook__(type(error), error, trace)
+        return _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     return 0
 
 
-def _terminated(number: int, frame: object) -> None:
-    raise Terminated
-
-
-def _forget_sigterm() -> None:
-    if signal.getsignal(signal.SIGTERM) is _terminated:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _code_of(stop: SystemExit) -> int:
+    if stop.code is None or isinstance(stop.code, int):
+        return (stop.code or 0) % 256
+    with suppress(OSError, ValueError):
+        print(stop.code, file=sys.stderr)
+    return 1
 
 
 def _scripts_part(trace: TracebackType | None) -> TracebackType | None:

@@ -108,7 +108,7 @@ def _counts(row: Row) -> list[str]:
 
 
 def _hottest(profile: Profile) -> Iterator[str]:
-    rows = [(path, row) for path, row in profile.root.walk() if row.kind != "imports"]
+    rows = [(path, row) for path, row in profile.root.walk() if _has_lines_to_show(row)]
     rows.sort(key=lambda pair: -pair[1].own_seconds)
     blocks = [
         (path, row, lines)
@@ -123,6 +123,12 @@ def _hottest(profile: Profile) -> Iterator[str]:
             mark = " " if line.kind == "innermost" else "*"
             function = f" in {line.function}" * bool(line.function)
             yield f"  {line.seconds:8.2f} {mark} {printable(line.where + function)}"
+
+
+def _has_lines_to_show(row: Row) -> bool:
+    """Imports are worth a look only where a module of the user's does the work."""
+    own = sum(line.seconds for line in row.lines if line.kind == "user")
+    return row.kind != "imports" or own >= row.own_seconds * _NOTABLE
 
 
 def _lines(row: Row) -> Iterator[Line]:

@@ -55,6 +55,21 @@ class Fault:
     finding: Finding
     parts: tuple[Finding, ...]
     """Each of its growing loops by itself, the target first."""
+    own: frozenset[str]
+    """The functions of those parts that are not a library's."""
+
+    def unaccepted(self, is_accepted: Callable[[str], bool]) -> list[str]:
+        """List the loops that no accepted name covers.
+
+        One loop's name covers another's only among library code, so that an old entry can't hide a
+        new loop of the user's. The name of a cause with no loop covers all that run under it.
+        """
+        cause, target = self.finding.cause, self.finding.target
+        loops = [part.target for part in self.parts]
+        if cause not in loops and is_accepted(cause):
+            return []
+        is_covered = any(is_accepted(name) and name not in self.own for name in (cause, target))
+        return [n for n in loops if not is_accepted(n) and (n in self.own or not is_covered)]
 
 
 @dataclass(eq=False)
@@ -174,7 +189,6 @@ def _fault(group: _Group) -> Fault:
     helpers.pop(main.finding.target, None)
     finding = replace(
         main.finding,
-        growth=max(parts, key=lambda part: part.projected).growth,
         projected=min(group.projected, projection.HUGE),
         helpers=tuple(helpers),
         cause=group.cause,
@@ -182,4 +196,5 @@ def _fault(group: _Group) -> Fault:
         own_caller=own.function if own.rank else "",
         own_location=own.location if own.rank else "",
     )
-    return Fault(finding, parts)
+    owned = frozenset(s.finding.target for s in group.symptoms if s.chain[-1].rank)
+    return Fault(finding, parts, owned)

@@ -20,6 +20,7 @@ from pytest_lowerbudget._survey.findings import Finding
 from pytest_lowerbudget._survey.run_log import Frame, RunLog, Stack
 from pytest_lowerbudget._verdict import bends
 from pytest_lowerbudget._verdict.bounds import LINEAR
+from pytest_lowerbudget._verdict.likely import JITTER
 from pytest_lowerbudget._verdict.sampling import Samples
 
 _LEAST_RISE = 2
@@ -40,7 +41,9 @@ class _Way(NamedTuple):
 
 class Origins:
     def __init__(self, samples: Samples[RunLog], packages: Sequence[str]) -> None:
-        self._samples, self._logs = samples, samples.values
+        self._logs = samples.values
+        first = [size for size in samples.first if size in samples.by_size]
+        self._judged = {size: samples.by_size[size] for size in first[-3:]}
         self._packages = packages
         self._rises: dict[str | None, Counter[tuple[str, str]]] = {}
         self._folder = os.getcwd()
@@ -49,16 +52,22 @@ class Origins:
         """List the ways that lead to its growth, of those through the packages asked for."""
         weights = dict(self._weighted_ways(finding.target, is_stopped=finding.stopped))
         if self._packages and not finding.stopped:
-            weights = {w: n for w, n in weights.items() if any(map(self._rank, w.frames))}
+            weights = {way: weight for way, weight in weights.items() if self._is_wanted(way)}
         whole = sum(weights.values())
         return [self._symptom(finding, way, weights[way] / whole) for way in sorted(weights)]
+
+    def _is_wanted(self, way: _Way) -> bool:
+        """A pass of the package's may inherit all of its code."""
+        module = self._logs[-1].pass_modules.get(way.blame, "")
+        return any(map(self._rank, way.frames)) or owners.is_within(module, self._packages)
 
     def _symptom(self, finding: Finding, way: _Way, share: float) -> Symptom:
         steps = [Step(f.function, self._location(f), self._rank(f)) for f in way.frames]
         callers = (step.function for step in steps if step.function != finding.target)
         caller = next((c for c in callers if not c.startswith(f"{fast.PACKAGE}.")), "")
         placed = replace(finding, in_pass=way.blame, caller=caller, location=steps[0].location)
-        chain, above = steps[: way.growing or 1], steps[way.growing or 1 :]
+        growing = _below_a_callback(steps, way.growing) or 1
+        chain, above = steps[:growing], steps[growing:]
         return Symptom(placed, share, tuple(reversed(chain)), tuple(above), way.is_in_drivers_pass)
 
     def _weighted_ways(self, name: str, *, is_stopped: bool) -> Iterator[tuple[_Way, float]]:
@@ -78,17 +87,34 @@ class Origins:
         work = {blame: float(count) for blame, count in last.by_pass[name].items()}
         if is_stopped:
             return work or {OUTSIDE: 1}
-        first = [size for size in self._samples.first if size in self._samples.by_size][-3:]
         found = {
-            blame: bends.excess(
-                LINEAR.terms, [(n, self._samples.by_size[n].busy(name, blame)) for n in first]
-            )
+            blame: self._bend([log.busy(name, blame) for log in self._judged.values()])
             for blame in work
         }
         least = max(found.values(), default=0) / 1000
         return (
             {blame: bend for blame, bend in found.items() if bend > least} or work or {OUTSIDE: 1}
         )
+
+    def _bend(self, counts: Sequence[int]) -> float:
+        points = list(zip(self._judged, counts, strict=True))
+        return bends.excess(LINEAR.terms, points) if len(points) == 3 else 0
+
+    def _at_its_bend(self, frame: Frame, blame: str) -> Frame:
+        """Move to the loop that bends most, or else to the call. A stack shows the busiest."""
+        logs = [log.sites[frame.function, blame] for log in self._judged.values()]
+        found = {site: self._bend([sites[site] for sites in logs]) for site in logs[-1]}
+        bent = [site for site, bend in found.items() if bend > JITTER]
+        best = max(bent, key=lambda site: (not site.callee, found[site], site), default=None)
+        return frame._replace(line=best.line) if best else frame
+
+    def _at_its_rise(self, frame: Frame, callee: str, blame: str) -> Frame:
+        """Move from a line that calls a fixed number of times to one that calls ever more often."""
+        first, last = (log.sites[frame.function, blame] for log in (self._logs[0], self._logs[-1]))
+        rises = {s.line: n for s, n in (last - first).items() if s.callee == callee}
+        if not rises or frame.line in rises:
+            return frame
+        return frame._replace(line=max(sorted(rises), key=rises.__getitem__))
 
     def _rise(self, blame: str | None) -> Counter[tuple[str, str]]:
         """By caller and callee, the calls that the largest size adds: in one pass, or in all."""
@@ -104,20 +130,23 @@ class Origins:
         return self._rises[blame]
 
     def _way(self, blame: str, stack: Stack) -> _Way:
-        frames, inside = stack
+        frames, inside = (
+            [self._at_its_bend(stack.frames[0], blame), *stack.frames[1:]],
+            stack.inside,
+        )
         growing = 0
-        for callee, caller in itertools.pairwise(frames):
+        for callee, caller in itertools.pairwise(stack.frames):
             rises = self._rise(blame if growing < inside - 1 else None)
             if not rises[caller.function, callee.function]:
                 break
             growing += 1
+            frames[growing] = self._at_its_rise(caller, callee.function, blame)
         is_linear = growing < inside - 1 and bool(self._rise(blame)["*", frames[growing].function])
         # A pass that runs for each partition is not one fault, unless the user has it run so often.
         if not (growing and self._rank(frames[growing])):
             growing = min(growing, inside)
-        return _Way(
-            blame, frames[: max(inside, growing + 1, 2)], growing, is_linear, growing < inside
-        )
+        kept = tuple(frames[: max(inside, growing + 1, 2)])
+        return _Way(blame, kept, growing, is_linear, growing < inside)
 
     def _by_counts(self, name: str, blame: str) -> Stack:
         """Where no stack was kept, take the caller whose calls in that pass grow most."""
@@ -136,3 +165,14 @@ class Origins:
 
     def _location(self, frame: Frame) -> str:
         return f"{owners.short_path(frame.file, self._folder)}:{frame.line}" if frame.file else ""
+
+
+def _below_a_callback(steps: Sequence[Step], growing: int) -> int:
+    """Count the growing calls that the user could do without.
+
+    Where a library's loop calls their code, as for ``call_operator``, each line there that scans is
+    a fault by itself.
+    """
+    if growing >= len(steps) or steps[growing].rank:
+        return growing
+    return max((depth for depth in range(growing) if steps[depth].rank), default=growing)

@@ -35,6 +35,14 @@ class Frame(NamedTuple):
     line: int
 
 
+class Site(NamedTuple):
+    """A loop or a call in a function."""
+
+    line: int
+    callee: str
+    """Empty for a loop."""
+
+
 class Stack(NamedTuple):
     frames: tuple[Frame, ...]
     """Innermost first."""
@@ -59,9 +67,13 @@ class RunLog:
     """By pass or stage."""
     made: defaultdict[str, Counter[str]] = field(default_factory=_counters)
     """By function, the calls that it made in each pass or stage."""
+    sites: defaultdict[tuple[str, str], Counter[Site]] = field(default_factory=_counters)
+    """By function and pass, the steps at each of its loops and calls."""
     stacks: defaultdict[tuple[str, str], Counter[Stack]] = field(default_factory=_counters)
     """By function and pass, some of the stacks on which it took a step, with their weights."""
     definitions: dict[str, Frame] = field(default_factory=dict)
+    pass_modules: dict[str, str] = field(default_factory=dict)
+    """By pass, the module that defines it."""
     nodes: int | None = None
     unseen: tuple[str, ...] = ()
     stopped_in: str = ""
@@ -140,6 +152,7 @@ def log_of(run: Callable[[], object], step_limit: int, wanted: _Strides) -> tupl
     names = blame.names()
     for label, sheet in sheets.items():
         _add(result, names[label], sheet, log)
+        result.pass_modules[names[label]] = label.path.partition(":")[0]
     for code, name in log.codes.values():
         if name.rpartition(":")[2].endswith(code.co_name):
             result.definitions[name] = Frame(name, code.co_filename, code.co_firstlineno)
@@ -165,6 +178,9 @@ def _add(result: RunLog, blame: str, sheet: Sheet, log: CallLog) -> None:
             result.calls_in[blame][edge] += count
             result.made[caller_name][blame] += count
         result.by_pass[name][blame] += count
+    for (address, offset, callee), count in sheet.sites.items():
+        site = Site(log.line(address, offset), log.codes[callee][1] if callee else "")
+        result.sites[log.codes[address][1], blame][site] += count
     for (spots, inside), count in sheet.stacks.items():
         if (stack := _named(spots, inside, log)).frames:
             result.stacks[stack.frames[0].function, blame][stack] += count

@@ -6,7 +6,8 @@ else. ``object.__hash__`` stands for ``id``, which raises an audit event.
 
 from __future__ import annotations
 
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from threading import get_ident
@@ -34,6 +35,8 @@ class Sheet:
     calls: dict[tuple[int, int], int] = field(default_factory=dict)
     """By caller and callee. Each time that a generator resumes is a call."""
     loops: dict[int, int] = field(default_factory=dict)
+    sites: defaultdict[tuple[int, int, int], int] = field(default_factory=lambda: defaultdict(int))
+    """The same steps by code, offset and callee. A loop's offset is its head, and its callee 0."""
     stacks: Counter[tuple[Spots, int]] = field(default_factory=Counter)
     """By stack and its depth inside the pass, the steps that it stands for."""
     wanted: Mapping[str, int] = field(default_factory=dict)
@@ -52,6 +55,7 @@ class CallLog:
         """Gives the id of the frame with which a thread's pass or stage began."""
         self.codes: dict[int, tuple[CodeType, str]] = {}
         """Each with its name. Holding the code keeps its address from being used again."""
+        self._lines: dict[int, list[tuple[int, int]]] = {}
         self.stopped_in: int | None = None
         self.turn_to: Callable[[Sheet], None] = lambda sheet: None
 
@@ -66,6 +70,13 @@ class CallLog:
                 self.codes[address(code)] = code, code_name(code, frame.f_globals)
             if stride := self._sheet.wanted.get(self.codes[address(code)][1]):
                 self._sheet.strides[address(code)] = stride
+
+    def line(self, key: int, offset: int) -> int:
+        code = self.codes[key][0]
+        if key not in self._lines:
+            self._lines[key] = [(end, line or 0) for _, end, line in code.co_lines()]
+        index = bisect_left(lines := self._lines[key], (offset + 1, 0))
+        return (lines[index][1] if index < len(lines) else 0) or code.co_firstlineno
 
     def keep_stack(self, innermost: FrameType, weight: int) -> None:
         spots: list[tuple[int, int]] = []

@@ -137,26 +137,27 @@ def has_missed_steps() -> bool:
 
 def log_calls(log: CallLog, function: Callable[[], object]) -> object:
     calls, loops, limit = log.first.calls, log.first.loops, log.limit
-    strides = log.first.strides
+    sites, strides = log.first.sites, log.first.strides
     frame_at, address, disable = sys._getframe, call_log.address, monitoring.DISABLE
 
     def turn_to(other: Sheet) -> None:
-        nonlocal calls, loops, strides
-        calls, loops, strides = other.calls, other.loops, other.strides
+        nonlocal calls, loops, sites, strides
+        calls, loops, sites, strides = other.calls, other.loops, other.sites, other.strides
 
     def on_call(code: CodeType, offset: int) -> None:
         try:
-            key = address(frame_at(2).f_code), address(code)
+            key = address((caller := frame_at(2)).f_code), address(code)
             count = calls[key] = calls[key] + 1
         except KeyError:
             count = calls[key] = 1
-            log.meet(frame_at(1), frame_at(2))
+            log.meet(frame_at(1), caller)
         except ValueError:  # The first frame of a thread has no caller.
             return
+        sites[key[0], caller.f_lasti, key[1]] += 1
         if count > limit:
             log.stop(frame_at(1))
         if key[0] in strides and not count % strides[key[0]]:
-            log.keep_stack(frame_at(2), strides[key[0]])
+            log.keep_stack(caller, strides[key[0]])
 
     def on_resume(code: CodeType, offset: int) -> object:
         if code.co_name == "<genexpr>":
@@ -177,6 +178,7 @@ def log_calls(log: CallLog, function: Callable[[], object]) -> object:
         except KeyError:
             count = loops[key] = 1
             log.meet(frame_at(1))
+        sites[key, destination, 0] += 1
         if count > limit:
             log.stop(frame_at(1))
         if key in strides and not count % strides[key]:

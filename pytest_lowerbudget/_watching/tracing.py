@@ -125,13 +125,13 @@ def has_missed_steps() -> bool:
 def log_calls(log: CallLog, function: Callable[[], object]) -> object:
     """Borrow the trace function outright, and advance the clock in its stead."""
     calls, loops, limit, ticks = log.first.calls, log.first.loops, log.limit, CLOCK.by_thread
-    strides = log.first.strides
+    sites, strides = log.first.sites, log.first.strides
     has_loop: dict[int, bool] = {}
     is_open = True
 
     def turn_to(other: Sheet) -> None:
-        nonlocal calls, loops, strides
-        calls, loops, strides = other.calls, other.loops, other.strides
+        nonlocal calls, loops, sites, strides
+        calls, loops, sites, strides = other.calls, other.loops, other.sites, other.strides
 
     def line_tracer(key: int, thread: int) -> _Tracer:
         last = -1
@@ -142,6 +142,7 @@ def log_calls(log: CallLog, function: Callable[[], object]) -> object:
                 if frame.f_lasti <= last and is_open:
                     ticks[thread] += 1
                     count = loops[key] = loops.get(key, 0) + 1
+                    sites[key, frame.f_lasti, 0] += 1
                     if count > limit:
                         log.stop(frame)
                     if key in strides and not count % strides[key]:
@@ -167,6 +168,7 @@ def log_calls(log: CallLog, function: Callable[[], object]) -> object:
             log.meet(frame, caller)
             if own not in has_loop:
                 has_loop[own] = _has_loop(code)
+        sites[key[0], caller.f_lasti, own] += 1
         if count > limit:
             log.stop(frame)
         if key[0] in strides and not count % strides[key[0]]:

@@ -39,7 +39,10 @@ def a_pass(name, work):
 
 
 @pytest.fixture
-def profile(suite):
+def profile(suite, request):
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, a child would ignore it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
+
     def run(source, *arguments, options=()):
         suite.write(source, "export.py", PRELUDE)
         result = suite.command("profile", "--json=p.json", *options, "export.py", *arguments)
@@ -109,6 +112,7 @@ def test_imports_children_and_memory(profile, suite):
         lower(a_pass("Spike", lambda: b"x" * 300_000_000))
     """)
     assert run.rows["(imports)"]["own_seconds"] >= 0.3
+    assert "* heavy.py:" in run.output
     assert run.rows["(imports)/Noop"]["retraces"] == 1
     assert run.data["child_processes"] == 2
     waits = {name: run.rows[name]["child_seconds"] for name in ("Tool", "Shell", "Nap")}
@@ -192,6 +196,25 @@ def test_the_script_sees_what_python_would_show_it(suite, command):
     assert not (suite.path / "x").exists()
 
 
+def test_a_module_beside_the_script_wins_over_one_that_the_command_uses(suite):
+    suite.write("print('my own')", "app/shlex.py", "")
+    suite.write("import shlex", "app/export.py", "")
+    run = suite.command("profile", "app/export.py")
+    assert (run.code, run.output.splitlines()[0]) == (0, "my own")
+
+
+def test_work_at_exit_is_in_the_profile(profile):
+    assert profile("import atexit; atexit.register(lower, Noop)").rows["Noop"]["runs"] == 1
+
+
+def test_the_launcher_is_not_taken_for_the_users_code(suite):
+    suite.write("from pytest_lowerbudget._cli import main; main()", "launcher.py", "")
+    suite.write("import time; time.sleep(0.2)", "site-packages/tool.py", "")
+    source = "import sys; sys.path.append('site-packages'); import launcher"
+    run = suite.python("-c", source, "profile", "-m", "tool")
+    assert ("tool.py:1" in run.output, "launcher.py" in run.output) == (True, False)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "latin-1"])
 def test_a_script_saved_another_way(suite, encoding):
     cookie = "# coding: latin-1\r\n" * (encoding == "latin-1")
@@ -206,14 +229,26 @@ def test_a_script_saved_another_way(suite, encoding):
         ("sys.exit('no luck')", 1, "no luck"),
         ("1 / 0", 1, "ZeroDivisionError"),
         (f"os.kill(os.getpid(), {signal.SIGINT:d}) or time.sleep(9)", 130, "KeyboardInterrupt"),
-        (f"os.kill(os.getpid(), {signal.SIGTERM:d}) or time.sleep(9)", 143, "Terminated"),
+        (f"os.kill(os.getpid(), {signal.SIGTERM:d}) or time.sleep(9)", 143, "SIGTERM came"),
+        (f"stubborn({signal.SIGTERM:d})", 143, "in stubborn"),
+        (f"stubborn({signal.SIGHUP:d})", 129, "SIGHUP came"),
+        ("setattr(sys, 'excepthook', lambda *_: sys.exit(7)) or 1 / 0", 7, ""),
+        ("setattr(sys, 'excepthook', None) or 1 / 0", 1, "ZeroDivisionError"),
+        ("sys.stderr.close() or sys.exit('unheard')", 1, ""),
+        ("[t.join() for t in threading.enumerate() if t is not threading.main_thread()]", 0, ""),
         ("(os.chdir('/'), sys.stdout.close())", 0, ""),
         ("os.wait() if os.fork() else sys.exit(5)", 0, ""),
     ],
 )
 def test_however_it_ends_there_is_one_profile(profile, ending, code, shown):
     run = profile(f"""
-        import signal; signal.signal(signal.SIGINT, signal.default_int_handler)
+        import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        def stubborn(number):
+            try: os.kill(os.getpid(), number) or time.sleep(9)
+            except BaseException: pass
+
         lower(Noop, a_pass("Last", lambda: {ending}))
     """)
     assert (run.code, run.data["exit_code"], run.output.count("lowerbudget profile of")) == (
@@ -242,6 +277,9 @@ def test_however_it_ends_there_is_one_profile(profile, ending, code, shown):
         (["--backend=xnnpack", "export.py"], "--backend goes with a .pt2"),
         (["--html", "export.py", "export.py"], "already in use"),
         (["--json=a.json", "--trace=a.json", "export.py"], "already in use"),
+        (["--json=a.json", "export.py", "--params", "a.json"], "already in use"),
+        (["--json=a.json", "export.py", "base.params=a.json"], "already in use"),
+        (["cut.pte"], "cut.pte is not Python source"),
         (["--trace=export.py/t.json", "export.py"], "cannot write the file"),
     ],
 )
@@ -250,7 +288,8 @@ def test_bad_input_gets_one_line_and_runs_nothing(suite, arguments, message):
     with zipfile.ZipFile(suite.path / "state.pt2", "w") as archive:
         archive.writestr("state/data.pkl", "weights")
     whole = (suite.path / "state.pt2").read_bytes()
-    (suite.path / "cut.pt2").write_bytes(whole[:40])
+    for name in ("cut.pt2", "cut.pte"):
+        (suite.path / name).write_bytes(whole[:40])
     (suite.path / "flipped.pt2").write_bytes(whole.replace(b"weights", b"weighty"))
     run = suite.command("profile", *arguments)
     (line,) = run.output.splitlines()

@@ -64,7 +64,7 @@ def test_one_call_that_makes_several_loops_grow_is_one_finding(shelf):
     assert {finding.target, *finding.symptoms} == {"shelf:generate", "shelf:check"}
     assert (finding.caller, finding.location.split(":")[0]) == ("shelf:recompile", "shelf.py")
     assert finding.own_caller.endswith("fuse")
-    assert "test_survey_origins.py:" in finding.own_location
+    assert finding.own_location.endswith(f"origins.py:{line_of(fuse, '# per node')}")
     assert str(finding).startswith("shelf:recompile: O(n^2)")
     assert finding.projected == pytest.approx(2 * 26_000**2, rel=0.05)
     for name in (finding.cause, finding.target):
@@ -125,3 +125,58 @@ def test_the_pass_and_the_caller_are_a_pair_that_drives_the_growth(suite):
     assert suite.command("survey", "passes:build", "--package=passes", "--json=s.json").code == 0
     (finding,) = json.loads((suite.path / "s.json").read_text())["findings"]
     assert (finding["in_pass"], finding["caller"]) == ("Quadratic", "passes:per_node")
+
+
+def test_the_location_is_the_loop_that_bends_and_not_the_busiest():
+    def work(items):
+        for _ in range(500 * len(items)):
+            pass
+        for _ in items:
+            for _ in items:  # all pairs
+                pass
+
+    (finding,) = survey(on_items(work))
+    assert finding.location.endswith(f":{line_of(work, '# all pairs')}")
+
+
+def test_each_scan_in_a_callback_is_a_fault_of_its_own(shelf):
+    def visit(items):
+        shelf.sort(items)
+        shelf.check(items)
+
+    findings = survey(on_items(lambda items: shelf.each(items, visit)))
+    assert {f.target: int(f.own_location.rpartition(":")[2]) for f in findings} == {
+        "shelf:sort": line_of(visit, "sort"),
+        "shelf:check": line_of(visit, "check"),
+    }
+
+
+def test_an_accepted_loop_does_not_hide_a_new_one_beside_it(module):
+    source = """
+        def old(items): return [None for _ in items * 2]
+        def new(items): return [None for _ in items]
+        def visit(items): old(items), new(items)
+        def walk(items): return [visit(items) for _ in items]
+    """
+    module("mine", source)
+    import mine
+
+    (finding,) = survey(on_items(mine.walk), package=None)
+    assert (finding.cause, finding.target) == ("mine:visit", "mine:old")
+    with pytest.raises(BudgetExceeded, match="not accepted: mine:new"):
+        assert_survey(on_items(mine.walk), accept=["mine:old"])
+    assert_survey(on_items(mine.walk), accept=["mine:old", "mine:new"])
+
+
+def test_a_package_answers_for_a_pass_that_it_inherits(suite):
+    source = """
+        class Pairs(PassBase):
+            def call(self, module):
+                [None for _ in module.graph.nodes for _ in module.graph.nodes]
+                return PassResult(module, False)
+    """
+    suite.write(source, "theirs.py")
+    suite.write("import theirs\nclass Mine(theirs.Pairs): pass", "mine.py")
+    suite.write("import mine\ndef build(n): return lambda: lower(mine.Mine, n=n)", "passes.py")
+    run = suite.command("survey", "passes:build", "--package=mine")
+    assert (run.code, "theirs:Pairs.call: O(n^2)" in run.output) == (0, True)
