@@ -12,10 +12,16 @@ from pytest_lowerbudget._report.content import Cell, Table, printable
 
 _OPEN_ROWS = 12
 _MOST = 2000
+_LONG = 36
 
 
 def _text(cell: Cell) -> str:
     return escape(printable(cell))
+
+
+def _breakable(cell: Cell) -> str:
+    """Let a long path wrap, so that the columns after it stay on the page."""
+    return f'<span class="long">{_text(cell)}</span>' if len(str(cell)) > _LONG else _text(cell)
 
 
 def render(report: Report) -> str:
@@ -72,7 +78,7 @@ def _table(table: Table, rows: list[content.Cells]) -> Iterator[str]:
 
     def line(tag: str, cells: content.Cells) -> str:
         pairs = zip(kinds, cells, strict=True)
-        return f"<tr>{''.join(f'<{tag}{kind}>{_text(cell)}</{tag}>' for kind, cell in pairs)}</tr>"
+        return f"<tr>{''.join(f'<{tag}{kind}>{_breakable(cell)}</{tag}>' for kind, cell in pairs)}</tr>"
 
     yield f'<div class="scroll"><table><thead>{line("th", table.headings)}</thead><tbody>'
     yield from (line("td", row) for row in rows)

@@ -52,6 +52,11 @@ def test_version_1_opens_whole():
     assert {name: new[name] for name in old} | {"format": 1, "tests": tests} == old
 
 
+def test_version_2_of_a_report_opens_whole():
+    sample = DATA / "report-2.json"
+    assert report_file.text(report_file.load(sample)) == sample.read_text()
+
+
 @pytest.mark.parametrize(
     "content",
     [
