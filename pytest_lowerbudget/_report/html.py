@@ -78,7 +78,8 @@ def _table(table: Table, rows: list[content.Cells]) -> Iterator[str]:
 
     def line(tag: str, cells: content.Cells) -> str:
         pairs = zip(kinds, cells, strict=True)
-        return f"<tr>{''.join(f'<{tag}{kind}>{_breakable(cell)}</{tag}>' for kind, cell in pairs)}</tr>"
+        inside = "".join(f"<{tag}{kind}>{_breakable(cell)}</{tag}>" for kind, cell in pairs)
+        return f"<tr>{inside}</tr>"
 
     yield f'<div class="scroll"><table><thead>{line("th", table.headings)}</thead><tbody>'
     yield from (line("td", row) for row in rows)
