@@ -29,6 +29,8 @@ _STAGES = {
     "preprocess": ("preprocess", "preprocess_multimethod"),
     "validation": ("check", "_check_graph_module"),
 }
+_FILES = {"export": "torch/export/__init__.py", "to_executorch": "exir/program/_program.py"}
+"""Where a stage's function is, if the language-model exporter has one of the same name."""
 _SAMPLED = """
 import sys
 from pyinstrument import Profiler
@@ -48,8 +50,7 @@ def _is_call_of(frame: str, name: str, kind: str) -> bool:
     function, file = [*identifier.split("\0"), ""][:2]
     if kind == "pass":
         return function == name or (function in ("__call__", "call") and f"c{name}" in attributes)
-    is_namesake = function == "export" and not file.endswith("torch/export/__init__.py")
-    return function in _STAGES.get(name, (name,)) and not is_namesake
+    return function in _STAGES.get(name, (name,)) and file.endswith(_FILES.get(function, ""))
 
 
 def _path_of(stack: list[str], rows: dict[tuple[str, ...], Any]) -> tuple[str, ...]:
