@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from pytest_lowerbudget._catalogue import pipeline
+from pytest_lowerbudget._catalogue import owners, pipeline
 from pytest_lowerbudget._profile.code import Functions
 from pytest_lowerbudget._profile.listeners import Export
 from pytest_lowerbudget._profile.model import Advice
@@ -34,17 +34,24 @@ class Adviser:
         return f"{seconds:.1f} s ({seconds / self._total:.0%})"
 
     def on_retraces(self) -> Iterator[Advice]:
-        """A pass that changes the graph in some run is named too: it may skip the others."""
+        """A pass that changes the graph in some run is named too: it may skip the others.
+
+        Those that the user can edit come first.
+        """
         by_pass: defaultdict[str, float] = defaultdict(float)
         retraces: Counter[str] = Counter()
+        owner: dict[str, int] = {}
         for account in self._accounts:
             if account.kind == "pass" and account.unchanged_seconds:
-                by_pass[account.label.name] += account.unchanged_seconds
-                retraces[account.label.name] += account.unchanged_retraces
+                name, module = account.label.name, account.label.path.partition(":")[0]
+                by_pass[name] += account.unchanged_seconds
+                retraces[name] += account.unchanged_retraces
+                owner[name] = owners.owner_of(module, "")
         if (seconds := sum(by_pass.values())) < self._least:
             return
         dearest = sorted(by_pass, key=lambda name: -by_pass[name])
-        named = [name for name in dearest[:_NAMED] if by_pass[name] >= by_pass[dearest[0]] / 10]
+        notable = [name for name in dearest if by_pass[name] >= by_pass[dearest[0]] / 10]
+        named = sorted(notable, key=lambda name: -owner[name])[:_NAMED]
         listed = ", ".join(f"{name} {by_pass[name]:.2f} s" for name in named)
         more = f" and {len(dearest) - len(named)} more" if len(dearest) > len(named) else ""
         yield Advice(

@@ -37,6 +37,7 @@ _SECONDS_BETWEEN_TICKS = 0.05
 _SWITCH_SECONDS = 1e-4
 """At Python's usual 5 ms, a sample would mostly land on the next line that lets go of the GIL."""
 _WAITS = ("subprocess:", "multiprocessing.", "concurrent.futures.process:")
+_IMPORTING = "<frozen importlib"
 _LISTENING = f"{owners.OURS}._watching."
 _KINDS: dict[Owner, LineKind] = {Owner.USER: "user", Owner.BACKEND: "backend"}
 
@@ -141,6 +142,8 @@ class Sampler:
             samples.lines["innermost", self._functions.spot(stack[0])] += seconds
         nearest, is_retracing = Owner.LIBRARY, False
         for frame, function in zip(stack, functions, strict=True):
+            if function.file.startswith(_IMPORTING):  # An import statement is no line to tune.
+                break
             is_retracing = is_retracing or function.name in counters.REPLAYS
             if function.owner > nearest:
                 nearest = function.owner

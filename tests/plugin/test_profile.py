@@ -112,7 +112,10 @@ def test_imports_children_and_memory(profile, suite):
         lower(a_pass("Spike", lambda: b"x" * 300_000_000))
     """)
     assert run.rows["(imports)"]["own_seconds"] >= 0.3
-    assert "* heavy.py:" in run.output
+    assert ("* heavy.py:" in run.output, f"* {line_of(suite, 'heavy')} " in run.output) == (
+        True,
+        False,
+    )
     assert run.rows["(imports)/Noop"]["retraces"] == 1
     assert run.data["child_processes"] == 2
     waits = {name: run.rows[name]["child_seconds"] for name in ("Tool", "Shell", "Nap")}
