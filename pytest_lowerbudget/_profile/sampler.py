@@ -32,8 +32,11 @@ from pytest_lowerbudget._profile.timeline import Account, Timeline
 COLLECTION = "(garbage collection)"
 PROFILER = "(the profiler)"
 
-_SECONDS_APART = 0.01
-_SECONDS_BETWEEN_TICKS = 0.05
+_SECONDS_APART = 0.05
+_SECONDS_BETWEEN_TICKS = 0.5
+"""Each turn takes the GIL from the script, which on a virtual machine costs up to a millisecond."""
+_SECONDS_TO_SLOW_DOWN = 5
+"""Turns come up to five times as often before then, or a short run would get few."""
 _SWITCH_SECONDS = 1e-4
 """At Python's usual 5 ms, a sample would mostly land on the next line that lets go of the GIL."""
 _WAITS = ("subprocess:", "multiprocessing.", "concurrent.futures.process:")
@@ -65,7 +68,7 @@ class Sampler:
         self.samples: defaultdict[Account, Samples] = defaultdict(Samples)
         self.collection_seconds = 0.0
         self.on_tick: list[Callable[[int], None]] = []
-        """Each is told the bytes in use, twenty times a second."""
+        """Each is told the bytes in use, twice a second."""
         self._timeline, self._listeners = timeline, listeners
         self._scans, self._functions = scans, functions
         self._process = psutil.Process()
@@ -127,8 +130,12 @@ class Sampler:
         frame = sys._current_frames().get(thread)
         while frame is not None and not script.is_entry(frame):
             stack.append(frame)
-            frame = None if id(frame) == entry else frame.f_back
-        return stack[stack[0].f_code is self._collecting.__code__ :] if stack else []
+            if id(frame) == entry:
+                break
+            frame = frame.f_back
+        if not stack or (frame is None and thread == threading.main_thread().ident):
+            return []  # The script has not begun, or is over.
+        return stack[stack[0].f_code is self._collecting.__code__ :]
 
     def _book(self, samples: Samples, stack: list[FrameType], seconds: float) -> None:
         functions = list(map(self._functions.of, stack))
@@ -159,9 +166,9 @@ def _repeated(
     stop, stopped, process = threading.Event(), threading.Event(), os.getpid()
 
     def run() -> None:
-        before = perf_counter()
+        before = start = perf_counter()
         try:
-            while not stop.wait(pause):
+            while not stop.wait(pause * min(max((before - start) / _SECONDS_TO_SLOW_DOWN, 0.2), 1)):
                 seconds = perf_counter() - before
                 before += seconds
                 action(seconds)
