@@ -67,6 +67,8 @@ class Origins:
         caller = next((c for c in callers if not c.startswith(f"{fast.PACKAGE}.")), "")
         placed = replace(finding, in_pass=way.blame, caller=caller, location=steps[0].location)
         growing = _below_a_callback(steps, way.growing) or 1
+        if steps[0].rank == owners.Owner.USER and not way.is_in_drivers_pass:
+            growing = 1  # A pass of the user's that is run too often is named, and not folded away.
         chain, above = steps[:growing], steps[growing:]
         return Symptom(placed, share, tuple(reversed(chain)), tuple(above), way.is_in_drivers_pass)
 

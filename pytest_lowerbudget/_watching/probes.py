@@ -8,13 +8,15 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FrameType, FunctionType
 
 from pytest_lowerbudget._watching import bytecode, tracing
+from pytest_lowerbudget._watching.call_log import address
 from pytest_lowerbudget._watching.hooks import HOOKS, Hook, ended, started
 from pytest_lowerbudget._watching.names import inside
 
 # All by id(code). A copy is made once, so that torch.compile's guards meet the same one each time.
 _copies: dict[int, dict[object, CodeType]] = {}
 _originals: dict[int, weakref.ref[CodeType]] = {}
-_swapped: dict[int, tuple[FunctionType, ...]] = {}
+_swapped: dict[int, dict[FunctionType, CodeType]] = {}
+"""Each function with its own code, which nothing else may hold while it runs a copy."""
 
 
 def is_being_traced() -> bool:
@@ -35,6 +37,7 @@ def leave(value: object, key: int) -> None:
 def hide_from(hide: Callable[[Sequence[CodeType]], Callable[[], bool]]) -> None:
     global is_being_traced
     is_being_traced = hide((enter.__code__, leave.__code__, *tracing.ENTRY_POINTS))
+    tracing.CALLED_BY_PROBES.add(address(is_being_traced.__code__))
 
 
 drive, has_missed_steps, log_calls = tracing.drive, tracing.has_missed_steps, tracing.log_calls
@@ -63,8 +66,8 @@ def reach_nested(
 
 def update(hook: Hook) -> None:
     """Give the functions of a hook, past and present, the code that their listeners need."""
-    before = _swapped.pop(id(hook.code), ())
-    now = tuple({f: None for listener in hook.listeners for f in listener.functions})
+    before = _swapped.pop(id(hook.code), {})
+    now = {f: original(f.__code__) for listener in hook.listeners for f in listener.functions}
     if now:
         _swapped[id(hook.code)] = now
     for function in {*before, *now}:

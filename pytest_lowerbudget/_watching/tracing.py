@@ -22,6 +22,12 @@ _Tracer = Callable[[FrameType, Any, Any], Any]
 _BACKWARD = {number for name, number in dis.opmap.items() if "BACKWARD" in name}
 _DOORS = ("pytest_lowerbudget._watching.",)
 """Where the plugin's code runs before it can mark itself as own work."""
+CALLED_BY_PROBES: set[int] = set()
+"""The addresses of other people's code that is called from there."""
+
+
+def _is_a_door(frame: FrameType | None) -> bool:
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith(_DOORS)
 
 
 def _has_loop(code: CodeType) -> bool:
@@ -69,14 +75,15 @@ class _Thread:
             sys.settrace(self.theirs)
             return theirs
         if (kind := self._kinds.get(address(code))) is None:
-            is_ours = str(frame.f_globals.get("__name__")).startswith(_DOORS)
             has_lines = _has_loop(code) or bool(code.co_flags & SUSPENDS)
-            kind = self._kinds[address(code)] = is_ours, has_lines, code
+            kind = self._kinds[address(code)] = _is_a_door(frame), has_lines, code
         if type(earlier) is _Lines:  # A generator resumes.
             earlier.thread, earlier.theirs = self, theirs
             return earlier
         thread, clock = get_ident(), self.clock
         if kind[0] or thread == clock.collecting or thread in BUSY:
+            return theirs
+        if address(code) in CALLED_BY_PROBES and _is_a_door(frame.f_back):
             return theirs
         clock.by_thread[thread] += 1
         return _Lines(self, theirs) if kind[1] else theirs
@@ -110,7 +117,7 @@ def drive(clock: Clock) -> Callable[[], None]:
                 frame.f_trace = lines.theirs
 
     for frame in _stack():  # The block that is measured is in a frame that has already started.
-        if not str(frame.f_globals.get("__name__")).startswith(_DOORS):
+        if not _is_a_door(frame):
             frame.f_trace = _Lines(own, frame.f_trace if own.theirs else None, frame.f_lasti)
     threading.settrace(in_a_new_thread)
     sys.settrace(own)

@@ -290,14 +290,24 @@ def test_steps_agree_with_the_profilers_calls_where_there_is_no_loop():
 
 
 def test_a_dispatch_is_one_step_whether_or_not_torch_has_it_cached():
-    mode, operator, found = FakeTensorMode(), aten.softplus.default, []
+    mode, operator, found, results = FakeTensorMode(), aten.softplus.default, [], []
     x = mode.from_tensor(torch.ones(2, 3))
     FakeTensorMode.cache_clear()
     for _ in range(2):
         with count_calls("steps") as calls:
-            mode.dispatch(operator, (), (x,))
+            results.append(mode.dispatch(operator, (), (x,)))  # Freeing one may take a step.
         found.append(calls["steps"])
-    assert found[0] == found[1] < 10
+    assert found == [1, 1]
+
+
+def test_watching_a_function_adds_no_step_to_it_once_dynamo_is_loaded():
+    def nothing():
+        pass
+
+    assert "torch._dynamo.eval_frame" in sys.modules
+    with count_calls("steps", nothing) as calls:
+        nothing()
+    assert (calls["steps"], calls[nothing]) == (1, 1)
 
 
 def test_compiling_is_set_up_so_order_does_not_matter():

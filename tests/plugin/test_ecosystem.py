@@ -157,7 +157,9 @@ def test_coverage_sees_the_same_lines_and_branches(suite):
         def test_it():
             lower(Scan, Noop)
             survey(lambda n: lambda: lower(Scan, n=n))
-            lower(Double)
+            manager = CheckingManager([Double(), Noop()])
+            manager.run_checks_after_each_pass = True
+            lower(Double), manager(chain(2)), spin(1)
     """)
     reports = []
     for flags in (["--lowerbudget"], ["--lowerbudget-off"]):

@@ -440,9 +440,9 @@ def test_a_rename_is_shown_and_not_blamed_for_a_later_change(gated, monkeypatch)
 
 
 def test_work_that_moves_into_a_pass_is_no_rename(gated):
-    gated.write("def test_a(): is_param_node(None, None)")
+    gated.write("def test_a(): chain(1), is_param_node(None, None)")
     gated.run("--lowerbudget-update")
-    gated.write("def test_a(): Scan()(chain(1))")
+    gated.write("def test_a(): Scan()(chain(2))")
     output = gated.run("--lowerbudget").output
     assert "Scan" in output
     assert "renamed" not in output

@@ -102,14 +102,13 @@ def test_the_users_line_comes_first_and_a_call_into_c_counts(profile, suite):
     assert first["where"] in run.output
 
 
-def test_imports_children_and_memory(profile, suite):
+def test_imports_and_children(profile, suite):
     suite.write("import time; time.sleep(0.3); lower(Noop)", "heavy.py", PRELUDE)
     run = profile("""
         import heavy
         lower(a_pass("Tool", lambda: subprocess.run(["sleep", "0.3"])))
         lower(a_pass("Shell", lambda: os.system("sleep 0.3")))
         lower(a_pass("Nap", lambda: time.sleep(0.1)))
-        lower(a_pass("Spike", lambda: b"x" * 300_000_000))
     """)
     assert run.rows["(imports)"]["own_seconds"] >= 0.3
     assert ("* heavy.py:" in run.output, f"* {line_of(suite, 'heavy')} " in run.output) == (
@@ -120,7 +119,14 @@ def test_imports_children_and_memory(profile, suite):
     assert run.data["child_processes"] == 2
     waits = {name: run.rows[name]["child_seconds"] for name in ("Tool", "Shell", "Nap")}
     assert (waits["Tool"] > 0.15, waits["Shell"] > 0.15, waits["Nap"]) == (True, True, 0)
-    assert run.rows["Nap"]["peak_bytes"] < 300e6 < run.rows["Spike"]["peak_bytes"]
+
+
+def test_a_short_spike_of_memory_is_seen(suite):
+    """A shell starts it, as a process inherits its parent's record, and pytest's may be higher."""
+    suite.write('lower(Noop, a_pass("Spike", lambda: b"x" * 300_000_000))', "export.py", PRELUDE)
+    subprocess.run(["sh", "-c", '"$@" && true', "sh", *COMMAND, "--json=p.json", "export.py"])
+    peaks = {"/".join(row["path"]): row["peak_bytes"] for row in suite.json("p.json")["rows"]}
+    assert peaks["Noop"] < 300e6 < peaks["Spike"]
 
 
 def test_a_lowering_in_another_thread_that_outlives_the_script(profile, suite):
