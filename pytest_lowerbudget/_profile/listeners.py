@@ -64,7 +64,7 @@ class Listeners:
         """The seconds that each took."""
         self.child_processes = 0
         self.last_spawn = 0, 0
-        """The id of the frame that last started a process, and the instruction that it was at."""
+        """The id of the code that last started a process, and the instruction that it was at."""
         self.has_met_fastpasses = False
         self.working_thread = self._main = get_ident()
         self._finder, self._timeline, self._functions = finder, timeline, functions
@@ -116,7 +116,7 @@ class Listeners:
 
     def _note_child(self, frame: FrameType) -> None:
         self.child_processes += 1
-        self.last_spawn = id(frame), frame.f_lasti
+        self.last_spawn = id(frame.f_code), frame.f_lasti
 
     def _retrace_called(self, frame: FrameType) -> OnExit | None:
         arguments, account = frames.arguments(frame), self._timeline.current

@@ -142,7 +142,7 @@ class Sampler:
         if any(function.name.startswith(_LISTENING) for function in functions):
             samples.lines["innermost", PROFILER] += seconds
             return
-        is_at_spawn = (id(stack[0]), stack[0].f_lasti) == self._listeners.last_spawn
+        is_at_spawn = (id(stack[0].f_code), stack[0].f_lasti) == self._listeners.last_spawn
         if is_at_spawn or any(function.name.startswith(_WAITS) for function in functions[:8]):
             samples.waiting += seconds
         if not functions[0].owner:

@@ -69,7 +69,8 @@ class Phases:
         if self._settings.counting:
             from pytest_lowerbudget._errors import MeasurementError
 
-            for item in {item.path: item for item in session.items}.values():
+            items = getattr(session, "items", ())  # xdist's controller has none on pytest 7.
+            for item in {item.path: item for item in items}.values():
                 with suppress(MeasurementError):  # It fails each test that it concerns.
                     self._recorder(item)
         return (yield)

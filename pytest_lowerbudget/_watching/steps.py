@@ -46,8 +46,9 @@ class StepMeter:
         CLOCK.muted = 0
         if not _running:
             _stop_clock.callback(CORE.drive(CLOCK))
-            gc.callbacks.append(_collecting)
-            _stop_clock.callback(gc.callbacks.remove, _collecting)
+            gc.callbacks[:] = [_before_collecting, *gc.callbacks, _after_collecting]
+            for ours in (_before_collecting, _after_collecting):
+                _stop_clock.callback(gc.callbacks.remove, ours)
         _running.add(self)
         self._account, self._apart, self._opaque = account, {}, {}
         self._shared, self._by_thread = CLOCK.shared, dict(CLOCK.by_thread)
@@ -110,6 +111,18 @@ class StepMeter:
 
 
 @own_work
-def _collecting(phase: str, info: object) -> None:
-    was_collecting, CLOCK.collecting = CLOCK.collecting, get_ident() if phase == "start" else 0
-    CLOCK.apart += bool(CLOCK.collecting) - bool(was_collecting)
+def _before_collecting(phase: str, info: object) -> None:
+    """Other plugins' callbacks come between these two, and so count as the collector's work."""
+    if phase == "start":
+        _collecting_in(get_ident())
+
+
+@own_work
+def _after_collecting(phase: str, info: object) -> None:
+    if phase == "stop":
+        _collecting_in(0)
+
+
+def _collecting_in(thread: int) -> None:
+    CLOCK.apart += bool(thread) - bool(CLOCK.collecting)
+    CLOCK.collecting = thread

@@ -87,7 +87,10 @@ def test_imports_and_setup_are_left_out(module):
     assert calls.setup("steps") > 10_000
 
 
-def test_finalizers_are_left_out():
+def test_finalizers_and_the_collectors_callbacks_are_left_out(request):
+    gc.callbacks.append(theirs := lambda phase, info: spin(10))
+    request.addfinalizer(lambda: gc.callbacks.remove(theirs))
+
     class Cycle:
         def __del__(self):
             spin(1000)
