@@ -22,7 +22,7 @@ import psutil
 
 from pytest_lowerbudget._catalogue import counters, owners
 from pytest_lowerbudget._catalogue.owners import Owner
-from pytest_lowerbudget._profile import script
+from pytest_lowerbudget._profile import script, stacks
 from pytest_lowerbudget._profile.code import Functions, Spot
 from pytest_lowerbudget._profile.listeners import Listeners
 from pytest_lowerbudget._profile.model import LineKind
@@ -127,15 +127,16 @@ class Sampler:
         """List the frames of the current stage or pass, innermost first."""
         thread = self._listeners.working_thread
         entry, stack = self._listeners.blame.entry(thread), []
-        frame = sys._current_frames().get(thread)
-        while frame is not None and not script.is_entry(frame):
-            stack.append(frame)
-            if id(frame) == entry:
+        for identity, frame in stacks.copy_of(thread):
+            if script.is_entry(frame):
                 break
-            frame = frame.f_back
-        if not stack or (frame is None and thread == threading.main_thread().ident):
-            return []  # The script has not begun, or is over.
-        return stack[stack[0].f_code is self._collecting.__code__ :]
+            stack.append(frame)
+            if identity == entry:
+                break
+        else:
+            if thread == threading.main_thread().ident:
+                return []  # The script has not begun, or is over.
+        return stack[bool(stack) and stack[0].f_code is self._collecting.__code__ :]
 
     def _book(self, samples: Samples, stack: list[FrameType], seconds: float) -> None:
         functions = list(map(self._functions.of, stack))

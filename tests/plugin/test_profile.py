@@ -448,3 +448,29 @@ def test_a_damaged_profile_is_named(suite, change, message):
 def test_a_profile_is_not_compared_with_a_report(suite):
     run = suite.command("diff", SAMPLE.with_name("report-1.json"), SAMPLE)
     assert (run.code, "profile-1.json is a profile and" in run.output) == (2, True)
+
+
+def test_a_sample_keeps_nothing_of_the_scripts_alive(profile):
+    """Torch traces another graph when a tensor outlives the function that made it."""
+    result = profile("""
+        import gc, weakref
+
+        class Tensor:
+            pass
+
+        def make():
+            tensor = Tensor()
+            sum(range(2_000))
+            return weakref.ref(tensor)
+
+        def deep(levels):
+            if levels:
+                return deep(levels - 1)
+            end = time.monotonic() + 1
+            while time.monotonic() < end:
+                assert make()() is None and gc.isenabled()
+
+        deep(800)
+    """)
+    assert result.data["exit_code"] == 0
+    assert any(line["function"] == "make" for row in result.rows.values() for line in row["lines"])
