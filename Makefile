@@ -1,6 +1,6 @@
 # Each stack has a virtual environment of its own, made on first use from requirements/.
 STACK ?= oldest
-PYTHON ?= $(shell tools/find-python $(if $(filter newest,$(STACK)),3.12,3.11))
+PYTHON ?= $(shell tools/find-python $(if $(filter newest next,$(STACK)),3.12,3.11))
 VENV := .venv-$(STACK)
 BIN := $(CURDIR)/$(VENV)/bin
 UV := .venv-uv/bin/uv
@@ -11,7 +11,7 @@ export PATH := $(BIN):$(PATH)
 export OMP_NUM_THREADS ?= 1
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test install lint bench downstream mechanics check-install
+.PHONY: demo test install lint bench record upstream-diff planted-faults downstream mechanics check-install
 
 demo: install
 	$(PYTEST) examples --lowerbudget-strict --lowerbudget-html=build/report.html --xfail-tb -q \
@@ -27,6 +27,18 @@ lint: install
 
 bench: $(VENV)/bench-installed
 	$(BIN)/python -m benchmarks.$(or $(BENCH),lowering) $(ARGS)
+
+# What changed behind each optimization that is off: make upstream-diff STACK=next AGAINST=newest
+AGAINST ?= newest
+upstream-diff: install
+	$(MAKE) -s install STACK=$(AGAINST)
+	$(BIN)/python -m tools.upstream diff --against .venv-$(AGAINST) $(ARGS)
+
+record: install
+	$(BIN)/python -m tools.upstream record $(ARGS)
+
+planted-faults: install
+	$(BIN)/python -m tools.planted_faults $(ARGS)
 
 downstream: install
 	$(BIN)/python -m tools.downstream $(ARGS)
@@ -48,7 +60,7 @@ install: $(VENV)/installed
 ifeq ($(STACK),oldest)
 INSTALL := $(BIN)/python -m pip install -q
 else
-INSTALL := $(UV) pip install -q -p $(VENV)
+INSTALL := $(UV) pip install -q -p $(VENV) --override requirements/$(STACK).txt
 $(VENV)/installed: | $(UV)
 endif
 

@@ -9,14 +9,15 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fastpasses._switch import Status, disable, enable, enabled, status
+from fastpasses._engine.status import Status
+from fastpasses._engine.switch import disable, enable, enabled, status
 
 if TYPE_CHECKING:
-    from fastpasses._device import unique_device
-    from fastpasses._param_index import ParamIndex
-    from fastpasses._plain_tensors import get_plain_tensors
-    from fastpasses._targeted_pass import TargetedPass
-    from fastpasses._verify import verify
+    from fastpasses._blocks.device import unique_device
+    from fastpasses._blocks.param_index import ParamIndex
+    from fastpasses._blocks.plain_tensors import get_plain_tensors
+    from fastpasses._blocks.targeted_pass import TargetedPass
+    from fastpasses._verify.verify import verify
 
 __all__ = [
     "ParamIndex",
@@ -33,11 +34,11 @@ __all__ = [
 
 # Public names whose modules may import torch, and so load on first use.
 _LAZY = {
-    "ParamIndex": "_param_index",
-    "TargetedPass": "_targeted_pass",
-    "get_plain_tensors": "_plain_tensors",
-    "unique_device": "_device",
-    "verify": "_verify",
+    "ParamIndex": "_blocks.param_index",
+    "TargetedPass": "_blocks.targeted_pass",
+    "get_plain_tensors": "_blocks.plain_tensors",
+    "unique_device": "_blocks.device",
+    "verify": "_verify.verify",
 }
 
 

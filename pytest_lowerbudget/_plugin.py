@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_lowerbudget._pytest import hookspecs, options
+from pytest_lowerbudget._pytest.notices import Notices
 from pytest_lowerbudget._pytest.phases import Phases
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def pytest_configure(config: pytest.Config) -> None:
     settings = options.Settings(config)
     phases = Phases(config, settings)
     config.pluginmanager.register(phases, "lowerbudget-phases")
+    config.pluginmanager.register(Notices(config), "lowerbudget-notices")
     if settings.counting:
         from pytest_lowerbudget._pytest import collection, controller, sender, transport
 

@@ -1,4 +1,5 @@
-"""One module for each optimization; each defines ``OPTIMIZATION``.
+"""By stage, one module for each optimization, with the digests of its upstream source beside it.
 
-A module's docstring says what it replaces, why the result is the same, and when it steps aside.
+Such a module defines ``OPTIMIZATION``. Its docstring says what it replaces, why the result is the
+same, and when it steps aside. A module whose name starts with ``_`` is a helper of its stage.
 """

@@ -3,59 +3,25 @@
 import pytest
 import torch
 from torch import nn
-from torch.export import default_decompositions, export
+from torch.export import export
 from torch.nn import functional as F
 
-from tests.fastpasses import oracle
-from tests.fastpasses.programs import Module, random_graph
+import fastpasses
+from fastpasses._optimizations.tracing import decomposition_trace
+from fastpasses._verify.trials._models import Module, thrice
+from fastpasses._verify.trials.tracing import decomposed
+from tests.fastpasses.oracle import assert_same, only
 
 aten = torch.ops.aten
-ONLY = ["decomposition_setup", "decomposition_trace", "static_shapes"]
-
-
-def assert_decomposes_alike(program, table=default_decompositions, fails=False):
-    def run():
-        functional = program.run_decompositions({})
-        return functional, functional.run_decompositions(table())
-
-    return oracle.assert_same(run, only=ONLY, fails=fails)
-
-
-def thrice(step, **members):
-    """Export three applications, so that the later ones can reuse the first."""
-    model = Module(lambda m, x: step(m, step(m, step(m, x + 1))), **members)
-    return export(model, (torch.randn(4, 4),))
-
-
-def test_random_graph():
-    assert_decomposes_alike(random_graph("decompose", steps=40))
-
-
-def test_repeated_decompositions_with_several_results_and_annotations():
-    def step(m, x):
-        y = F.glu(torch.cat([m.norm(x), m.linear(x)], 1)).to(torch.float32)
-        return y * 0.0 + y * -0.0 + y * y + y * x
-
-    assert_decomposes_alike(thrice(step, norm=nn.LayerNorm(4), linear=nn.Linear(4, 4)))
-
-
-def test_a_write_reaches_the_views_of_a_repeated_call():
-    def step(m, x):
-        y = x.sin()
-        row, flat = y[0], m.linear(y[None])
-        y.t().add_(1)
-        flat.relu_()
-        return y + row + flat[0]
-
-    assert_decomposes_alike(thrice(step, linear=nn.Linear(4, 4)))
 
 
 def test_a_write_that_no_schema_declares():
     def step(m, x):
         return F.batch_norm(x, m.statistics[0], m.statistics[1], training=True)
 
-    stock = assert_decomposes_alike(thrice(step, statistics=torch.ones(2, 4)))
-    assert "BUFFER_MUTATION" in stock.parts["result[0]: signature"]
+    program = thrice(step, statistics=torch.ones(2, 4))
+    fast = assert_same(lambda: decomposed(program), "decomposition_trace", steps_aside=True)
+    assert "BUFFER_MUTATION" in fast.parts["result[0]: signature"]
 
 
 @pytest.mark.parametrize("edit", ["mutates an input", "returns a weight's view", "is invalid"])
@@ -70,7 +36,8 @@ def test_stale_metadata_is_found_out(edit):
     else:
         add.target = aten.mm.default
     program.graph_module.recompile()
-    assert_decomposes_alike(program, fails=edit == "is invalid")
+    raises = "same reduction dim" if edit == "is invalid" else None
+    assert_same(lambda: decomposed(program), "decomposition_trace", raises=raises, steps_aside=True)
 
 
 def test_a_decomposition_of_the_users_own_is_called_every_time():
@@ -80,7 +47,7 @@ def test_a_decomposition_of_the_users_own_is_called_every_time():
         factors = iter(range(2, 100))
         return {aten.sin.default: lambda x: x * next(factors)}
 
-    assert_decomposes_alike(program, table)
+    assert_same(lambda: decomposed(program, table()), "decomposition_trace", steps_aside=True)
 
 
 def test_the_operators_kernels_are_put_back_after_an_error_too():
@@ -90,5 +57,23 @@ def test_the_operators_kernels_are_put_back_after_an_error_too():
     operators = aten.linear.default, aten.upsample_bilinear2d.vec
     program = thrice(lambda m, x: m.linear(x), linear=nn.Linear(4, 4))
     before = [dict(op.py_kernels) for op in operators]
-    assert_decomposes_alike(program, lambda: {aten.linear.default: refuse}, fails=True)
+    with only("decomposition_setup"), pytest.raises(LookupError, match="no decomposition"):
+        decomposed(program, {aten.linear.default: refuse})
     assert [op.py_kernels for op in operators] == before
+
+
+def test_a_plain_graph_is_not_left_to_stock():
+    fast = assert_same(lambda: decomposed(thrice(lambda m, x: x.sin())), "decomposition_trace")
+    assert (fast.served["decomposition_trace"], fast.fall_backs["decomposition_trace"]) == (2, 0)
+
+
+def test_a_failure_of_its_own_is_counted_and_fails_the_oracle(monkeypatch):
+    monkeypatch.setattr(decomposition_trace._Trace, "_repeat", lambda *_: 1 / 0)
+    with pytest.raises(AssertionError, match=r"(?s)the failures that it hid.*Report this"):
+        assert_same(lambda: decomposed(thrice(lambda m, x: x.sin())), "decomposition_trace")
+    program, before = thrice(lambda m, x: x.sin()), fastpasses.status()["decomposition_trace"]
+    with only("decomposition_trace"):
+        program.run_decompositions({})
+    after = fastpasses.status()["decomposition_trace"]
+    assert (after.served, after.fall_backs) == (before.served, before.fall_backs + 1)
+    assert f"left {after.fall_backs:,} of" in str(after)

@@ -1,57 +1,24 @@
-import copy
 import logging
-import os
 from functools import cache, partial
 
 import pytest
 import torch
 from executorch.exir import to_edge
 from executorch.exir.backend.backend_api import MethodProgramsPartitionerSpec, to_backend
-from executorch.exir.lowered_backend_module import get_lowered_submodules
 
 import fastpasses
-from tests.fastpasses.profiled import calls_of
-from tests.fastpasses.random_programs import (
-    RecordingBackend,
+from fastpasses._verify.trials._tangles import (
+    FastpassesRecorder,
     Tagging,
-    described,
+    all_methods,
+    delegated,
     seeded_partitioner,
     tangle,
 )
-from tests.fastpasses.switched import only, same_as_stock
-
-SEEDS = range(int(os.environ.get("DELEGATION_SEEDS", "3")))
-
-
-def all_methods(program, partitioner):
-    return to_backend(MethodProgramsPartitionerSpec({"f": program}, {"f": partitioner}))["f"]
-
+from tests.fastpasses.oracle import assert_same, only
+from tests.fastpasses.profiled import calls_of
 
 both_entries = pytest.mark.parametrize("lower", [all_methods, to_backend], ids=["methods", "one"])
-
-
-def result_of(program):
-    delegates = get_lowered_submodules(program.graph_module)
-    return described(program), [(name, module.processed_bytes) for name, module, _ in delegates]
-
-
-@cache
-def program_of(kind):
-    kinds = ["static", "dynamic", "branch"]
-    edge = tangle(kinds.index(kind), dynamic=kind == "dynamic", branch=kind == "branch")
-    return edge.exported_program()
-
-
-@both_entries
-@pytest.mark.parametrize("kind", ["static", "dynamic", "branch"])
-def test_random_partitions_give_stocks_program(lower, kind):
-    def run(seed):
-        program = copy.copy(program_of(kind))
-        program._constants = dict(program.constants)  # Lowering takes them out.
-        return result_of(lower(program, seeded_partitioner(seed)))
-
-    outcomes = [same_as_stock(partial(run, seed), "delegation") for seed in SEEDS]
-    assert any(isinstance(found, list) and len(found) > 3 for _, found in outcomes), outcomes
 
 
 class Chain(torch.nn.Module):
@@ -80,18 +47,24 @@ def taking(*partitions):
     [
         ([[1], [3, 5], [7]], "dependency cycles"),
         ([[1], [9], [7]], "output node"),
-        ([[3], [0], [7]], "should not be tagged"),
     ],
 )
 def test_a_bad_partition_gets_stocks_error(lower, partitions, message):
-    _, text = same_as_stock(lambda: lower(chain(), taking(*partitions)), "delegation")
-    assert message in text
+    assert_same(
+        lambda: lower(chain(), taking(*partitions)), "delegation", raises=message, steps_aside=True
+    )
+
+
+@both_entries
+def test_a_tagged_input_is_refused(lower):
+    with only("delegation"), pytest.raises(RuntimeError, match="should not be tagged"):
+        lower(chain(), taking([3], [0], [7]))
 
 
 @both_entries
 def test_tags_without_nodes(lower):
     partitioner = taking([], [1], [], [3], [5], [])
-    _, found = same_as_stock(lambda: result_of(lower(chain(), partitioner)), "delegation")
+    _, found = assert_same(lambda: delegated(lower(chain(), partitioner)), "delegation").value
     assert len(found) == 3
 
 
@@ -99,8 +72,8 @@ def test_tags_without_nodes(lower):
 def test_switched_off_between_partitions(monkeypatch, back_on):
     """As another thread would, by leaving its block."""
     partitioner = taking([1], [3], [5], [6], [8])
-    expected = result_of(to_backend(chain(), partitioner))
-    enable, record = partial(fastpasses.enable, only=["delegation"]), RecordingBackend.preprocess
+    expected = delegated(to_backend(chain(), partitioner))
+    enable, record = partial(fastpasses.enable, only=["delegation"]), FastpassesRecorder.preprocess
     switches = iter([None, fastpasses.disable, None, enable if back_on else None, None])
 
     def preprocess(*args):
@@ -108,10 +81,10 @@ def test_switched_off_between_partitions(monkeypatch, back_on):
             switch()
         return record(*args)
 
-    monkeypatch.setattr(RecordingBackend, "preprocess", preprocess)
+    monkeypatch.setattr(FastpassesRecorder, "preprocess", preprocess)
     enable()
     try:
-        assert result_of(to_backend(chain(), partitioner)) == expected
+        assert delegated(to_backend(chain(), partitioner)) == expected
     finally:
         fastpasses.disable()
 
@@ -133,4 +106,18 @@ def test_the_debug_log_is_stocks(caplog):
         return [text for text in caplog.messages if text.startswith("Partitioned graph")]
 
     caplog.set_level(logging.DEBUG)
-    assert len(same_as_stock(log, "delegation")) == 3
+    assert len(assert_same(log, "delegation", steps_aside=True).value) == 3
+
+
+def test_each_method_has_its_own_index():
+    def run():
+        programs = {"f": tangle(0).exported_program(), "g": tangle(1).exported_program()}
+        partitioners = {"f": seeded_partitioner(0), "g": seeded_partitioner(1)}
+        return [
+            *map(
+                delegated,
+                to_backend(MethodProgramsPartitionerSpec(programs, partitioners)).values(),
+            )
+        ]
+
+    assert_same(run, "delegation")

@@ -9,8 +9,8 @@ from torchao.quantization.pt2e import quantize_pt2e
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
 import fastpasses
-from fastpasses import _pt2e_stages
-from tests.fastpasses.linear_stacks import captured, prepared
+from fastpasses._optimizations.quantize import _stages
+from fastpasses._verify.trials._linears import captured, prepared
 from tests.fastpasses.profiled import calls_of
 
 ONLY = ["device_lookup"]
@@ -56,6 +56,7 @@ def test_scans_do_not_grow_with_the_model():
 
 def test_same_model_and_none_kept_alive():
     def run():
+        torch.manual_seed(0)
         model = captured(2)
         converted = quantize(model)
         result, reference = (converted.code, dict(converted.state_dict())), weakref.ref(model)
@@ -78,5 +79,5 @@ def test_stays_on_when_an_optimization_that_shares_its_patches_goes():
     model = captured(2)
     with fastpasses.enabled(only=[*ONLY, "attribute_names"]), fastpasses.enabled(only=ONLY):
         assert calls_of("_assert_and_get_unique_device", lambda: quantize(model)) == alone
-        assert _pt2e_stages.PATCHES[0].replacement is quantize_pt2e.prepare
-    assert _pt2e_stages.PATCHES[0].stock is quantize_pt2e.prepare
+        assert _stages.PATCHES[0].installed is quantize_pt2e.prepare
+    assert _stages.PATCHES[0].stock is quantize_pt2e.prepare

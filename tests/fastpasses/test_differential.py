@@ -2,16 +2,15 @@
 
 import pytest
 import torch
+from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
 from executorch.exir import to_edge
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.passes.infra.pass_base import PassResult
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-import fastpasses
+from fastpasses._verify.trials import lowerings
+from fastpasses._verify.trials._models import PROGRAMS, Module, random_program
 from tests.fastpasses import oracle
-from tests.fastpasses.programs import PROGRAMS, Module, conv_net, random_graph
 
 aten = ops.edge.aten
 
@@ -26,7 +25,7 @@ DELEGATED = {
     "name", sorted(PROGRAMS.keys() - {"attention", "upsampling", "while_loop"})
 )
 def test_portable(name):
-    oracle.assert_same(lambda: oracle.lower(PROGRAMS[name]()))
+    oracle.assert_same(lambda: lowerings.lower(PROGRAMS[name]()))
 
 
 def test_while_loop():
@@ -34,56 +33,54 @@ def test_while_loop():
     oracle.assert_same(lambda: to_edge(PROGRAMS["while_loop"]()).transform([ExportPass()]))
 
 
+@pytest.fixture(scope="module")
+def patterns():
+    """Every fork would build them. Their first use is among the trials."""
+    with oracle.no_trace_log():
+        return [*sdpa.get_graphs(), *bilinear_2d.get_graphs()]
+
+
+@pytest.mark.usefixtures("patterns")
 @pytest.mark.parametrize(
     ("backend", "name"), [(backend, name) for backend in DELEGATED for name in DELEGATED[backend]]
 )
 def test_delegated(backend, name):
-    stock = oracle.assert_same(lambda: oracle.lower(PROGRAMS[name](), backend))
+    stock = oracle.assert_same(lambda: lowerings.lower(PROGRAMS[name](), backend))
     assert any(part.endswith(": bytes") for part in stock.parts), "nothing was delegated"
 
 
-@pytest.mark.parametrize("backend", ["portable", "xnnpack", "tosa"])
+@pytest.mark.parametrize("backend", ["portable", "tosa"])
 def test_random_graphs(backend):
-    oracle.assert_same(lambda: oracle.lower(random_graph(backend, steps=16), backend))
+    oracle.assert_same(lambda: lowerings.lower(random_program(backend, steps=16), backend))
 
 
-def quantizer_for(backend):
-    if backend == "xnnpack":
-        from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as module
-
-        quantizer = module.XNNPACKQuantizer()
-    else:
-        from executorch.backends.arm import quantizer as module
-        from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
-
-        quantizer = module.TOSAQuantizer(TosaCompileSpec("TOSA-1.0+INT"))
-    return quantizer.set_global(module.get_symmetric_quantization_config())
+def test_quantized_for_tosa():
+    oracle.assert_same(lambda: lowerings.quantized("tosa-int"))
 
 
-@pytest.mark.parametrize("backend", ["xnnpack", "tosa-int"])
-def test_quantized(backend):
-    def run():
-        FakeTensorMode.cache_clear()  # Arm's annotations show where torch's cache missed.
-        model, inputs = conv_net()
-        module = torch.export.export(model, inputs).module(check_guards=False)
-        module = prepare_pt2e(module, quantizer_for(backend))
-        module(torch.randn_like(inputs[0]))  # Drawn after prepare, which draws too.
-        module = convert_pt2e(module)
-        program = torch.export.export(module, inputs)
-        return module, oracle.lower(program, backend, check=False)
-
-    oracle.assert_same(run)
+@torch.library.custom_op("fastpasses_tests::widen", mutates_args=())
+def widen(x: torch.Tensor, times: int) -> torch.Tensor:
+    return x.repeat(1, times)
 
 
-def test_a_batch_norm_is_still_annotated_for_training():
-    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
-    from executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils import OP_TO_ANNOTATOR
+@widen.register_fake
+def _(x, times):
+    return x.new_empty(x.shape[0], x.shape[1] * times)
 
-    model, inputs = conv_net()
-    module = torch.export.export(model[:2].train(), inputs).module(check_guards=False)
-    config = xnnpack.get_symmetric_quantization_config(is_qat=True)
-    with fastpasses.enabled(only=["quantizer_patterns"]):
-        assert len(OP_TO_ANNOTATOR["conv_bn"](module, config, None)) == 1
+
+_library = torch.library.Library("fastpasses_tests", "FRAGMENT")
+_library.define("widen.out(Tensor x, SymInt times, *, Tensor(a!) out) -> Tensor(a!)")
+
+
+def custom_operator():
+    def forward(m, x):
+        return widen(m.linear(x), 2).relu(), widen(x, 3)
+
+    return torch.export.export(Module(forward, linear=torch.nn.Linear(4, 4)), (torch.randn(2, 4),))
+
+
+def test_a_custom_operator():
+    oracle.assert_same(lambda: lowerings.lower(custom_operator()))
 
 
 class LeavesStaleMetadata(ExportPass):
@@ -114,7 +111,7 @@ def test_passes_that_leave_stale_metadata_or_keep_state():
         program = torch.export.export(model, (torch.ones(2, dtype=torch.int64),))
         stateful = RewritesEverySecondCall()
         passes = [LeavesStaleMetadata(), ExportPass(), stateful, stateful]
-        return oracle.lower(program, passes=passes, check=False), stateful.seen
+        return lowerings.lower(program, passes=passes, check=False), stateful.seen
 
     stock = oracle.assert_same(run)
     assert stock.parts["result[1][1][1]"] == "torch.float32"  # The quotient, no longer int64.
@@ -148,20 +145,21 @@ def misspells_a_keyword(graph_module):
     return PassResult(graph_module, True)
 
 
+BAD_PASSES = {
+    MismatchesShapes(): "same reduction dim",
+    uses_a_value_too_early: "before it has been defined",
+    drops_a_value: "val",
+    leaves_the_edge_dialect: "relu_",
+    misspells_a_keyword: "Error",
+}
+
+
 @pytest.mark.parametrize(
-    "bad_pass",
-    [
-        MismatchesShapes(),
-        uses_a_value_too_early,
-        drops_a_value,
-        leaves_the_edge_dialect,
-        misspells_a_keyword,
-    ],
-    ids=lambda bad_pass: getattr(bad_pass, "__name__", type(bad_pass).__name__),
+    "bad_pass", BAD_PASSES, ids=lambda p: getattr(p, "__name__", type(p).__name__)
 )
 def test_invalid_programs_are_refused_with_the_same_error(bad_pass):
     def run():
         program = torch.export.export(Module(lambda m, x: x.sin().relu()), (torch.ones(2, 3),))
         return to_edge(program).transform([bad_pass]).to_executorch()
 
-    oracle.assert_same(run, fails=True)
+    oracle.assert_same(run, raises=BAD_PASSES[bad_pass])

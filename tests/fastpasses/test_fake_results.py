@@ -1,52 +1,33 @@
 """A remembered fake result is the one that the operator would give."""
 
+import gc
+
 import pytest
 import torch
+from executorch.exir.delegate import executorch_call_delegate
 from executorch.exir.dialects._ops import ops
+from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx import Graph, GraphModule, Interpreter
 
 import fastpasses
+from fastpasses._verify.trials.tracing import replayed_call as call
 from tests.fastpasses import oracle
-from tests.fastpasses.programs import Module
 
 aten = torch.ops.aten
-
-
-def call(op, *args):
-    """Call it as a replay does."""
-    return Interpreter(GraphModule({}, Graph())).call_function(op, args, {})
-
-
-def test_arguments_that_are_nearly_alike():
-    def run():
-        weight = torch.nn.Parameter(torch.ones(3))
-        with FakeTensorMode(allow_non_fake_inputs=True):
-            x = torch.empty(3, 3)
-            tensors = [x, x.t(), x.int(), x.bool(), x[1:], x[:2], x.clone().requires_grad_()]
-            others = [1, 1.0, True, x, torch.tensor(2.0), weight, weight.detach()]
-            calls = [(aten.mul.Tensor, a, b) for a in tensors for b in others if len(a) == 3]
-            calls += [(op, a) for a in tensors for op in (aten.t.default, aten.clone.default)]
-            results = [call(*arguments) for arguments in calls * 2]
-            with torch.no_grad():
-                results += [call(*arguments) for arguments in calls]
-        return [oracle.describe([tensors, results])]
-
-    oracle.assert_same(run, only=["fake_results"])
 
 
 def test_the_default_dtype_counts():
     def run():
         with FakeTensorMode():
             x = torch.empty(2, dtype=torch.int32)
-            results = [call(aten.sin.default, x)]
+            results = [call(aten.sin.default, x) for _ in range(2)]
             torch.set_default_dtype(torch.float64)
             try:
                 return [*results, call(aten.sin.default, x)]
             finally:
                 torch.set_default_dtype(torch.float32)
 
-    oracle.assert_same(run, only=["fake_results"])
+    oracle.assert_same(run, "fake_results")
 
 
 def test_the_convolution_backend_counts():
@@ -56,11 +37,11 @@ def test_the_convolution_backend_counts():
         with FakeTensorMode(allow_non_fake_inputs=True):
             x = torch.empty(2, 4, 8, 8, 8, memory_format=torch.channels_last_3d)
             arguments = x, weight, None, [1] * 3, [0] * 3, [1] * 3, False, [0] * 3, 1
-            first = call(aten.convolution.default, *arguments)
+            first, _ = (call(aten.convolution.default, *arguments) for _ in range(2))
             with torch.backends.mkldnn.flags(enabled=False):
                 return first.stride(), call(aten.convolution.default, *arguments).stride()
 
-    oracle.assert_same(run, only=["fake_results"])
+    oracle.assert_same(run, "fake_results")
 
 
 def test_a_custom_operators_kernel_runs_every_time():
@@ -89,18 +70,33 @@ def test_a_tosa_result_holds_under_its_own_specification_only():
             look_up("TOSA-1.0+INT")
 
 
-def test_an_edit_to_a_delegates_program_is_noticed():
-    from executorch.exir.delegate import executorch_call_delegate
-    from executorch.exir.lowered_backend_module import LoweredBackendModule
-
+def test_a_delegate_is_refused_by_a_mode_that_takes_no_real_weights():
     def run():
-        program = torch.export.export(Module(lambda m, x: x.sum([0])), (torch.ones(2, 3),))
+        program = torch.export.export(torch.nn.Linear(4, 4), (torch.ones(1, 4),))
         delegate = LoweredBackendModule(program, "none", b"", [])
-        with FakeTensorMode():
-            x = torch.empty(2, 3)
-            results = [executorch_call_delegate(delegate, x) for _ in range(2)]
-            list(program.graph.nodes)[1].update_arg(1, [1])
-            return [*results, executorch_call_delegate(delegate, x)]
+        for allowed in (True, True, False):
+            with FakeTensorMode(allow_non_fake_inputs=allowed):
+                executorch_call_delegate(delegate, torch.empty(1, 4))
 
-    stock = oracle.assert_same(run, only=["delegate_results"])
-    assert "Size([2])" in str(stock.parts["result[2]"])
+    oracle.assert_same(run, "delegate_results", raises="convert all Tensors to FakeTensors")
+
+
+def test_a_long_history_is_freed_without_recursion():
+    def run():
+        with FakeTensorMode():
+            x = torch.empty(2, requires_grad=True)
+            for _ in range(15_000):
+                x = call(aten.neg.default, x)
+        del x
+        return gc.collect() >= 0
+
+    oracle.assert_same(run, "fake_results")
+
+
+def test_on_stock_an_alias_follows_the_state_of_torchs_cache():
+    """The exception that docs/fastpasses.md lists."""
+    FakeTensorMode.cache_clear()
+    with fastpasses.enabled(only=[]), FakeTensorMode():
+        x = torch.empty(4, 4)[2:]
+        offsets = [aten.copy.default(x, x).storage_offset() for _ in range(2)]
+    assert offsets == [8, 0]

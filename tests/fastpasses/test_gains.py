@@ -16,8 +16,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torchao.quantization.pt2e.observer import HistogramObserver
 
 import fastpasses
+from fastpasses._verify.trials.backends import regions_between_permutes
 from pytest_lowerbudget import count_calls, max_calls, workloads
 from tests.fastpasses import oracle
+from tests.fastpasses.profiled import calls_of
 
 LAYERS = 10
 
@@ -156,3 +158,9 @@ def test_garbage_collection():
     with fastpasses.enabled(only=["garbage_collection"]):
         assert collections() <= 3
     assert gc.get_threshold() == thresholds
+
+
+def test_permute_regions():
+    visits = calls_of("visit", regions_between_permutes)
+    with oracle.only("permute_regions"):
+        assert calls_of("visit", regions_between_permutes) < visits

@@ -1,8 +1,7 @@
 """Code that was put off is the code of the graph as it was, however it is reached."""
 
-import copy
 import operator
-import pickle
+from unittest import mock
 
 import pytest
 import torch
@@ -21,28 +20,6 @@ def edit(module):
     list(module.graph.nodes)[1].target = operator.mul
 
 
-USES = {
-    "call": lambda module: module(torch.tensor(5)),
-    "forward": lambda module: module.forward(torch.tensor(5)),
-    "code": lambda module: module.code,
-    "pickle": lambda module: pickle.loads(pickle.dumps(module))(torch.tensor(5)),
-    "deepcopy": lambda module: copy.deepcopy(module)(torch.tensor(5)),
-    "dynamo": lambda module: (
-        torch.export.export(module, (torch.ones(1),), strict=True).graph_module
-    ),
-}
-
-
-@pytest.mark.parametrize("use", USES)
-def test_an_edit_without_recompile_changes_what_it_does_on_stock(use):
-    def run():
-        module = traced()
-        edit(module)
-        return USES[use](module)
-
-    oracle.assert_same(run, only=["lazy_code"])
-
-
 def test_what_recompile_returns_is_of_that_moment():
     def run():
         module = traced()
@@ -50,7 +27,7 @@ def test_what_recompile_returns_is_of_that_moment():
         edit(module)
         return module.recompile().src, first.src
 
-    oracle.assert_same(run, only=["lazy_code"])
+    oracle.assert_same(run, "lazy_code")
 
 
 def test_nothing_is_pending_after_the_block():
@@ -64,11 +41,27 @@ def test_nothing_is_pending_after_the_block():
     assert module.code == stock.code
 
 
+class UnprintableValue:
+    pass
+
+
 def test_code_that_does_not_compile_fails_at_once_and_keeps_the_old():
     with fastpasses.enabled(only=["lazy_code"]):
         module = traced()
         node = list(module.graph.nodes)[1]
-        node.target, node.kwargs = torch.add, {"not a name": 1}
+        node.target, node.kwargs = torch.add, {"other": UnprintableValue()}
         with pytest.raises(SyntaxError):
             module.recompile()
         assert module(5) == 7
+
+
+def test_code_that_was_put_off_is_not_made_by_a_later_mock():
+    def run():
+        module, later = traced(), traced()
+        (patch := mock.patch.object(torch.fx.Graph, "python_code", side_effect=LookupError)).start()
+        result = module(5)
+        with fastpasses.enabled(only=[]):  # As when a test ends under a monkeypatch.
+            patch.stop()
+        return result, later.code
+
+    oracle.assert_same(run, "lazy_code")

@@ -7,14 +7,15 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 import fastpasses
+from fastpasses._verify.trials import lowerings
+from fastpasses._verify.trials._models import PROGRAMS
 from tests.fastpasses import oracle
-from tests.fastpasses.programs import PROGRAMS
 
 
 def test_graphs_weights_and_fake_tensors_are_freed_inside_the_block():
     def lower():
         program = PROGRAMS["tied_weights"]()
-        oracle.lower(program, "xnnpack", etrecord=False)
+        lowerings.lower(program, "xnnpack", etrecord=False)
         return [weakref.ref(thing) for thing in (program, *program.state_dict.values())]
 
     def census():

@@ -20,10 +20,10 @@ from torchao.quantization.pt2e import utils as pt2e_utils
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
 from benchmarks.partitioning import ALL_BUT_SIN, chain
+from fastpasses._verify.trials._linears import prepared
+from fastpasses._verify.trials._tangles import Tagging
 from pytest_lowerbudget import BudgetExceeded, assert_scaling, assert_survey, survey, workloads
-from tests.fastpasses.linear_stacks import prepared
-from tests.fastpasses.random_programs import Tagging
-from tests.fastpasses.switched import only
+from tests.fastpasses.oracle import only
 
 SIZES = (2, 4, 8, 16)
 aten, edge = torch.ops.aten, ops.edge.aten
@@ -60,7 +60,9 @@ def test_partitioners(name, cls, fault):
         module = chain(6 * n, period=6)
         return lambda: cls(module, ALL_BUT_SIN, True).propose_partitions()
 
-    accept = {"fastpasses._partitioning.bits:UnionTree.*": "a segment tree: O(n log n) in all"}
+    accept = {
+        "fastpasses._optimizations.partition._bits:UnionTree.*": "a segment tree: O(n log n) in all"
+    }
     assert_fixes_loops([name], build, [fault], accept=accept)
 
 

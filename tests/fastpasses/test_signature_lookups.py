@@ -4,11 +4,8 @@ import pickle
 import random
 import weakref
 
+import executorch.backends.arm._passes  # noqa: F401
 import pytest
-import torch
-from executorch.backends.arm._passes import RemovePermutesAroundElementwiseTosaOps
-from executorch.backends.arm.tosa.specification import TosaLoweringContext, TosaSpecification
-from executorch.exir import to_edge
 from torch.export.graph_signature import (
     ConstantArgument,
     ExportGraphSignature,
@@ -20,6 +17,7 @@ from torch.export.graph_signature import (
 )
 
 import fastpasses
+from fastpasses._verify.trials.backends import a_reused_permute_pass
 from tests.fastpasses.profiled import calls_of
 
 ONLY = ["signature_lookups"]
@@ -114,14 +112,14 @@ def test_steps_aside_for_a_subclass_that_hides_writes():
 
 
 def test_each_mapping_is_built_once():
-    ours = signature()
+    signatures = signature(), signature()
 
     def look_up():
-        return ["a" in ours.inputs_to_parameters for _ in range(10)]
+        return [(s.inputs_to_parameters, s.buffers_to_mutate) for s in signatures * 10]
 
-    assert calls_of("_immutable_dict", look_up) == 10
+    assert calls_of("_immutable_dict", look_up) == 40
     with fastpasses.enabled(only=ONLY):
-        assert calls_of("_immutable_dict", look_up) == 1
+        assert calls_of("_immutable_dict", look_up) == 4
 
 
 def test_an_edit_between_blocks_is_seen():
@@ -148,46 +146,9 @@ def test_leaves_nothing_behind():
     assert [dict(vars(cls)) for cls in classes] == before
 
 
-class BetweenPermutes(torch.nn.Module):
-    def __init__(self, adds):
-        super().__init__()
-        self.biases = torch.nn.ParameterList(torch.rand(1, 3, 3, 2) for _ in range(adds))
-
-    def forward(self, x):
-        x = x.permute(0, 2, 3, 1)
-        for bias in self.biases:
-            x = x + bias
-        return x.permute(0, 3, 1, 2).sin()
-
-
-def permuted(adds):
-    """Rename the parameters, as lowering does, so that only the signature tells what they are."""
-    program = to_edge(torch.export.export(BetweenPermutes(adds), (torch.ones(1, 2, 3, 3),)))
-    program = program.exported_program()
-    for node, input_spec in zip(
-        program.graph.nodes, program.graph_signature.input_specs[:-1], strict=False
-    ):
-        node.name = node.target = input_spec.arg.name = f"w{adds}_{node.name}"
-    return program
-
-
-def test_arms_permute_pass_needs_no_is_param_node_and_can_be_reused():
-    def run():
-        programs, codes = [permuted(2), permuted(5)], []
-
-        def both():
-            instance = RemovePermutesAroundElementwiseTosaOps(programs[0])
-            for program in programs:
-                instance.exported_program = program
-                result = instance(program.graph_module)
-                assert result.modified
-                codes.append(sorted(str(node.target) for node in result.graph_module.graph.nodes))
-
-        with TosaLoweringContext(TosaSpecification.create_from_string("TOSA-1.0+FP")):
-            return calls_of("is_param_node", both), codes
-
-    stock_calls, stock_codes = run()
+def test_arms_permute_pass_needs_no_is_param_node():
+    stock_calls = calls_of("is_param_node", a_reused_permute_pass)
     with fastpasses.enabled(only=["arm_permute_constants"]):
         state = fastpasses.status()["arm_permute_constants"].state
-        assert run() == (0, stock_codes)
+        assert calls_of("is_param_node", a_reused_permute_pass) == 0
     assert state == ("on" if stock_calls else "not needed")

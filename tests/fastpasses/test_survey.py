@@ -7,11 +7,11 @@ from pytest_lowerbudget import assert_survey, workloads
 
 ACCEPTED = {
     "executorch.exir.memory_planning:greedy": "it sorts the tensors: O(n log n)",
-    "fastpasses._partitioning.bits:UnionTree.*": "a segment tree: O(n log n) in all",
-    "fastpasses._partitioning.order:BreadthFirstSorter.*": (
+    "fastpasses._optimizations.partition._bits:UnionTree.*": "a segment tree: O(n log n) in all",
+    "fastpasses._optimizations.partition._order:BreadthFirstSorter.*": (
         "before ExecuTorch 1.6, the sort after each partition can move every node"
     ),
-    "fastpasses._optimizations.graph_building:_claim": (
+    "torch.fx.graph:_Namespace.create_name": (
         "before ExecuTorch 1.6, that sort also sets back the numbering of new nodes"
     ),
     "torch.fx._symbolic_trace:Tracer.create_arg": (

@@ -1,22 +1,28 @@
 """Turning fastpasses on and off: nesting, errors, threads, forks, and untested upstream code."""
 
+import gc
 import importlib
 import os
-import shutil
-import subprocess
 import sys
 import threading
-from pathlib import Path
-from unittest import mock
+import types
+from collections.abc import Sized
 
-import executorch.exir
 import pytest
 import torch
+from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
+from executorch.exir.pass_base import ExportPass
+from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse
 
 import fastpasses
-from fastpasses._optimization import look_up
-from fastpasses._records import records
+from fastpasses._engine.patch import look_up
+from fastpasses._engine.records import records
+from fastpasses._engine.switch import import_triggers
+from fastpasses._mechanisms.table import Table
+from fastpasses._verify.trials import lowerings
 from pytest_lowerbudget import workloads
+from tests.fastpasses.oracle import assert_same, no_trace_log
+from tests.fastpasses.profiled import calls_of
 
 
 def on():
@@ -24,33 +30,71 @@ def on():
 
 
 def upstream_objects():
-    for record in records().values():
-        importlib.import_module(record.trigger)
-    modules = [importlib.import_module(f"fastpasses._optimizations.{name}") for name in records()]
-    targets = [patch.target for module in modules for patch in module.OPTIMIZATION.patches]
+    assert import_triggers() == {}
+    modules = [importlib.import_module(record.module) for record in records().values()]
+    targets = [patch.target for module in modules for patch in module.OPTIMIZATION.all_patches]
     return {target: look_up(target)[2] for target in targets}
 
 
-def test_every_optimization_is_tested_on_this_stack_and_leaves_nothing_behind():
-    before, finders = upstream_objects(), list(sys.meta_path)
-    with pytest.raises(KeyError), fastpasses.enabled():
+def namespaces():
+    """Copy those of upstream's modules and classes that an optimization concerns."""
+    paths = [path for record in records().values() for path in record.definitions]
+    owners = [thing for path in paths for thing in look_up(path)[::2]]
+    owners += [ExportPass.__base__, _ExportPassBaseDeprecatedDoNotUse]
+    owners = [owner for owner in owners if isinstance(owner, (type, types.ModuleType))]
+    return {
+        (owner, name): value
+        for owner in owners
+        for name, value in vars(owner).items()
+        if callable(value) or hasattr(type(value), "__get__")
+    }
+
+
+def sizes_of_our_containers():
+    sizes = {}
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("fastpasses._optimizations", "fastpasses._mechanisms")):
+            for attribute, value in vars(module).items():
+                is_ours = type(value).__module__.startswith("fastpasses.")
+                for index, held in enumerate([value, *(vars(value).values() if is_ours else ())]):
+                    if isinstance(held, Sized) and not isinstance(held, type):
+                        sizes[name, attribute, index] = len(held)
+                    elif hasattr(held, "cache_info") and held.__module__ == name:
+                        sizes[name, attribute, index] = held.cache_info().currsize
+    return {place: size for place, size in sizes.items() if "__" not in place[1]}
+
+
+def test_no_patch_or_cache_outlives_the_block():
+    def lower():
+        return lowerings.quantized("xnnpack"), lowerings.tosa()
+
+    upstream_objects()
+    sizes = sizes_of_our_containers()
+    with fastpasses.enabled(), no_trace_log():
+        lower()  # Upstream's own lazy imports and flags.
+    before = namespaces(), sizes, list(sys.meta_path), gc.get_threshold()
+    tables = [thing for thing in gc.get_objects() if type(thing) is Table]
+    with pytest.raises(KeyError), fastpasses.enabled(), no_trace_log():
         assert [str(s) for s in fastpasses.status().values() if s.state == "off"] == []
-        assert upstream_objects() != before
+        kept = lower()
+        assert namespaces() != before[0]
+        assert sum(map(bool, tables)) > 10
         raise KeyError
-    assert (upstream_objects(), sys.meta_path, on()) == (before, finders, set())
+    after = namespaces(), sizes_of_our_containers(), sys.meta_path, gc.get_threshold()
+    for found, expected in zip(after, before, strict=True):
+        assert found == expected
+    assert not any(tables) and not any(table.is_open for table in tables)
+    assert "_code" in vars(kept[1].exported_program().graph_module)
+    assert on() == set()
 
 
-def test_the_records_are_those_of_the_modules():
-    folder = Path(fastpasses.__file__).with_name("_optimizations")
-    assert set(records()) == {path.stem for path in folder.glob("[a-z]*.py")}
-    for name, record in records().items():
-        optimization = importlib.import_module(f"fastpasses._optimizations.{name}").OPTIMIZATION
-        assert (record.summary, record.trigger) == (optimization.summary, optimization.trigger)
-        for stack in record.stacks.values():
-            recorded = [f"{m}:{d}" for m, e in stack["modules"].items() for d in e["definitions"]]
-            assert {d.rstrip(":") for d in recorded} == {
-                d.rstrip(":") for d in optimization.definitions
-            }
+def test_a_replacement_that_was_kept_is_stock_afterwards():
+    graph = torch.fx.Graph()
+    with fastpasses.enabled():
+        create = graph.create_node
+    before = fastpasses.status()["graph_building"].served
+    assert calls_of("_add_node", lambda: create("placeholder", "x")) == 0
+    assert (len(graph.nodes), fastpasses.status()["graph_building"].served) == (1, before)
 
 
 def test_the_latest_open_block_holds():
@@ -121,45 +165,23 @@ def test_a_forked_child_lowers_the_same_and_can_leave_the_block():
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_a_mock_keeps_the_optimization_under_it_off():
-    with mock.patch.object(torch.fx.GraphModule, "recompile") as patched, fastpasses.enabled():
-        assert "recompile is replaced at run time" in fastpasses.status()["lazy_code"].reason
-        assert torch.fx.GraphModule.recompile is patched
+def test_a_pass_still_has_its_debug_string_when_switched_off_in_a_callback():
+    class Asks(ExportPass):
+        def call_operator(self, *args):
+            with fastpasses.enabled(only=[]):
+                seen.append(self.node_debug_str)
+            return super().call_operator(*args)
+
+    seen, module = [], workloads.depth(2).graph_module
+    assert assert_same(lambda: (Asks()(module) and None, seen), "replay").value[1]
 
 
-ALTERED = """
-import sys
-import fastpasses
+def test_after_the_block_xnnpack_draws_what_it_would_have():
+    def run():
+        sdpa.get_graphs.cache_clear()
+        bilinear_2d._get_bilinear_2d_graphs.cache_clear()
+        first = lowerings.lower(workloads.parameters(1), "xnnpack")
+        with fastpasses.enabled(only=[]):
+            return first, lowerings.lower(workloads.parameters(1), "xnnpack"), torch.rand(2)
 
-with fastpasses.enabled():
-    assert "torch" not in sys.modules
-    from pytest_lowerbudget import workloads
-    lower = workloads.lowering(workloads.depth, "portable")
-    fast = lower(2)()
-    print(*fastpasses.status().values(), sep="\\n")
-assert fast == lower(2)()
-"""
-
-
-def test_altered_upstream_source_keeps_an_optimization_off(tmp_path):
-    """Links stand for the installed package, except for one file that is a changed copy."""
-    real = Path(executorch.exir.__file__).parent
-    shutil.copytree(real, tmp_path / "executorch/exir", copy_function=os.symlink)
-    for sibling in set(real.parent.iterdir()) - {real}:
-        (tmp_path / "executorch" / sibling.name).symlink_to(sibling)
-    altered = tmp_path / "executorch/exir/pass_base.py"
-    line = "        args_data, kwargs_data = pytree.tree_map_only("
-    source = altered.read_text()
-    assert line in source
-    altered.unlink()
-    altered.write_text(source.replace(line, f"        self.last_target = target\n{line}"))
-    path = os.pathsep.join([str(tmp_path), os.getenv("PYTHONPATH", "")])
-    result = subprocess.run(
-        [sys.executable, "-B", "-c", ALTERED],
-        env=os.environ | {"PYTHONPATH": path},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr
-    assert "replay: off (the source of executorch.exir.pass_base:_ExportPassBase" in result.stdout
-    assert "lazy_code: on" in result.stdout
+    assert_same(run, "xnnpack_patterns")

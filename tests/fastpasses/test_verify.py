@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import fastpasses
-from tests.fastpasses import oracle
-from tests.fastpasses.programs import Module
+from fastpasses._verify.trials import lowerings
+from fastpasses._verify.trials._models import Module
 
 
 def is_on(*names):
@@ -18,7 +18,7 @@ def is_on(*names):
 def test_a_real_lowering_passes():
     def lower():
         model = Module(lambda m, x: m.linear(x), linear=torch.nn.Linear(2, 2))  # Random weights.
-        return oracle.lower(torch.export.export(model, (torch.randn(1, 2),)))
+        return lowerings.lower(torch.export.export(model, (torch.randn(1, 2),)))
 
     assert {"replay", "lazy_code"} <= set(fastpasses.verify(lower))
 
@@ -70,3 +70,15 @@ def test_bad_arguments():
         fastpasses.verify(lambda: None)
     with pytest.raises(ValueError, match="Did you mean 'replay'"):
         fastpasses.verify(lambda: b"", only=["reply"])
+
+
+def test_the_serial_numbers_in_stack_traces_are_compared():
+    def one_more_recompile():
+        if is_on("replay"):
+            torch.fx.symbolic_trace(torch.nn.ReLU())
+        return lowerings.a_traced_submodule()
+
+    assert b"<eval_with_key>." in lowerings.a_traced_submodule().buffer
+    assert fastpasses.verify(lowerings.a_traced_submodule, only=["lazy_code"]) == ("lazy_code",)
+    with pytest.raises(AssertionError, match=r"(?s)replay changed.*the \.pte"):
+        fastpasses.verify(one_more_recompile, only=["replay"])

@@ -1,0 +1,80 @@
+"""``python -m fastpasses``."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from fastpasses._engine import launcher, notices, qualified
+from fastpasses._engine.switch import enable, import_triggers, status
+
+_USAGE = f"""\
+usage: python -m fastpasses SCRIPT [ARGS...]     run an export script, unedited, with fastpasses on
+       python -m fastpasses -m MODULE [ARGS...]  the same for a module
+       python -m fastpasses --status             say which optimizations are on here, and why not
+       python -m fastpasses --qualify            try them on this install, and write
+                                                 {qualified.NAME} to switch on those that pass"""
+
+
+def _fail(message: str) -> int:
+    print(f"fastpasses: {message}", file=sys.stderr)
+    return 2
+
+
+def _print_status() -> int:
+    enable()
+    failures = import_triggers()
+    print(f"{'optimization':24}{'state':12}{'source':11}why not")
+    for name, each in status().items():
+        print(f"{name:24}{each.state:12}{each.basis:11}{failures.get(name, each.reason)}".rstrip())
+    return 0
+
+
+def _qualify() -> int:
+    path = qualified.location()
+    try:
+        earlier = qualified.read(path) if path.exists() else []
+    except qualified.Damaged as error:
+        return _fail(f"{error}. Restore it or delete it first.")
+    if not os.access(path.parent, os.W_OK):
+        return _fail(f"{path} can't be written: its folder is missing or read-only")
+    if not hasattr(os, "fork"):
+        return _fail("--qualify needs a system that can fork")
+    try:
+        from fastpasses._verify.qualify import qualify
+    except ImportError as error:
+        return _fail(f"--qualify can't run on this install: {error}")
+    return 0 if qualify(path, earlier) else 1
+
+
+def main(arguments: Sequence[str]) -> int:
+    notices.LOG.addHandler(logging.StreamHandler())  # Whatever the script does to the root logger.
+    notices.LOG.setLevel(logging.WARNING)
+    notices.LOG.propagate = False
+    match arguments:
+        case ["-h" | "--help", *_]:
+            print(_USAGE)
+            return 0
+        case ["--status"]:
+            return _print_status()
+        case ["--qualify"]:
+            return _qualify()
+        case ["-m" | "--" as flag, target, *rest]:
+            is_module = flag == "-m"
+        case [first, *rest] if first.startswith("-m") and first != "-m":
+            target, is_module = first[2:], True
+        case [target, *rest] if not target.startswith("-"):
+            is_module = False
+        case []:
+            return _fail(f"name a script, or a module after -m\n{_USAGE}")
+        case _:
+            return _fail(f"can't make sense of: {' '.join(arguments)}\n{_USAGE}")
+    enable()
+    launcher.run(target, rest, is_module=is_module)
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main(sys.argv[1:]))

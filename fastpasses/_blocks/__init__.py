@@ -1,0 +1,1 @@
+"""The public building blocks. They import nothing else of this package's."""

@@ -1,0 +1,1 @@
+"""Patching, switching and source digests. It imports no torch."""

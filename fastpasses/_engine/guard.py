@@ -1,0 +1,106 @@
+"""Noticing that a mock or a monkeypatch has displaced upstream code, whenever it is made."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import repeat
+from types import FunctionType
+from typing import Any
+
+from fastpasses._engine.patch import function_of, look_up
+
+_PACKAGES = {"torch", "torchao", "executorch", "fastpasses"}
+_DECORATORS = _PACKAGES | {"typing_extensions"} | (sys.stdlib_module_names - {"unittest"})
+_CACHE = type(functools.cache(print))
+_NONES = repeat(None)
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or hasattr(type(value), "__get__")
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
+def _is_upstreams(attribute: Any, name: str | None) -> bool:
+    """Each layer must be of a kind that upstream makes, round a function of that name if given.
+
+    A function under a counter still is: only its code object differs.
+    """
+    layer = function_of(attribute)
+    if isinstance(layer, type):
+        return _package(layer.__module__) in _DECORATORS
+    while type(layer) in (FunctionType, _CACHE):
+        if type(layer) is FunctionType:
+            if _package(layer.__globals__.get("__name__")) not in _DECORATORS:
+                return False
+            if "__wrapped__" not in vars(layer):
+                return name in (None, layer.__code__.co_name)
+        layer = layer.__wrapped__
+    return (
+        not _is_code(layer)
+        or _package(type(layer).__module__) in _PACKAGES
+        or hasattr(type(layer), "__objclass__")  # A method or a slot that is written in C.
+    )
+
+
+def _places(definitions: Iterable[str]) -> Iterator[tuple[str, Any, str, str | None]]:
+    """Yield each path, owner and attribute that is loaded, and the name its function must have."""
+    for path in definitions:
+        owner, name, _ = look_up(path)
+        if owner is not None and (found := inspect.getattr_static(owner, name, None)) is not None:
+            yield path, owner, name, None if isinstance(found, property) else name
+            if isinstance(found, type):
+                for member, value in list(vars(found).items()):
+                    if _is_code(value) and member not in ("__dict__", "__weakref__"):
+                        yield f"{path}.{member}", found, member, None
+
+
+class Guard:
+    """Stands before each call of one optimization's replacements."""
+
+    def __init__(self, definitions: Iterable[str], on_gap: Callable[[], object]) -> None:
+        self._definitions = list(definitions)
+        self._on_gap = on_gap
+        self._upstreams: dict[str, Any] = {}
+        self._covered: list[tuple[str, Any, str]] = []
+        self._seen: tuple[list[Any], list[str], list[Any]]
+        self.displaced: list[str] = []
+        """The paths at which someone else's code stood when it last looked."""
+        self.look()
+
+    def holds(self) -> bool:
+        """Whether all is upstream's. A class can't report a write, so each pointer is compared."""
+        owners, names, values = self._seen
+        if list(map(getattr, owners, names, _NONES)) != values:
+            self.look()
+        return not self.displaced
+
+    def look(self) -> None:
+        owners, names, covered = [], [], []
+        for path, owner, name, expected in _places(self._definitions):
+            owners.append(owner)
+            names.append(name)
+            if _is_upstreams(attribute := inspect.getattr_static(owner, name), expected):
+                self._upstreams[path] = attribute
+            else:
+                covered.append((path, owner, name))
+        self._covered, self.displaced = covered, [path for path, _, _ in covered]
+        self._seen = owners, names, list(map(getattr, owners, names, _NONES))
+        if covered:
+            self._on_gap()
+
+    @contextmanager
+    def undisplaced(self) -> Iterator[None]:
+        """Put upstream's code back for a moment, for work that stock did before the mock came."""
+        with ExitStack() as stack:
+            for path, owner, name in () if self.holds() else self._covered:
+                if path in self._upstreams and name in vars(owner):
+                    stack.callback(setattr, owner, name, vars(owner)[name])
+                    setattr(owner, name, self._upstreams[path])
+            yield

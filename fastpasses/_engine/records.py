@@ -1,0 +1,158 @@
+"""The upstream code that each optimization was tested against, and whether it is what is installed.
+
+The ``.json`` beside each optimization is written by ``make record``. It repeats what the module
+declares, so that ``status()`` can answer without importing torch.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fastpasses._engine import qualified, sources
+from fastpasses._engine.status import Basis
+
+FOLDER = Path(__file__).parents[1] / "_optimizations"
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How the installed source compares with what was tested or qualified."""
+
+    basis: Basis
+    needed: bool = True
+    problem: str = ""
+    """Why it is untested."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """One optimization's entry."""
+
+    path: Path
+    summary: str
+    trigger: str
+    definitions: list[str]
+    names: list[str]
+    """The attributes of upstream's modules that its code reads as it runs."""
+    stacks: dict[str, Any]
+    """By stack: ``needed``, and by module the digest of its ``file`` and its ``definitions``."""
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @functools.cached_property
+    def module(self) -> str:
+        return f"fastpasses._optimizations.{self.path.parent.name}.{self.name}"
+
+    @functools.cached_property
+    def is_installed(self) -> bool:
+        return sources.source_file(self.trigger) is not None
+
+    @property
+    def current_stacks(self) -> dict[str, Any]:
+        """Those recorded with all of today's definitions. The others vouch for nothing."""
+        return {
+            name: stack
+            for name, stack in self.stacks.items()
+            if definitions_in(stack["modules"]).keys() >= set(self.definitions)
+        }
+
+    def installed_digest(self) -> str:
+        found = definitions_in(describe_installed(self.trigger, self.definitions))
+        return sources.digest(json.dumps(found, sort_keys=True).encode())
+
+    @functools.cached_property
+    def fit(self) -> Fit:
+        if not self.is_installed:
+            return Fit("untested", problem=f"{self.trigger} is not installed")
+        entries, damage = qualified.in_force()
+        if (tested := self._tested_fit()).basis == "tested":
+            return tested
+        problem = "; ".join(filter(None, (tested.problem, damage)))
+        if entries := [entry for entry in entries if entry.name == self.name]:
+            installed = self.installed_digest(), qualified.own_digest()
+            for entry in entries:
+                if (entry.source, entry.fastpasses) == installed:
+                    return Fit("qualified", entry.needed)
+            problem += "; it was qualified on other source, or by another release"
+        return Fit("untested", problem=problem)
+
+    def _tested_fit(self) -> Fit:
+        """Each upstream package must match one tested stack in every definition relied on."""
+        if not (stacks := list(self.current_stacks.values())):
+            return Fit("untested", problem="it was not tested against any source")
+        needed, changed = False, list[str]()
+        for package in sorted({_package(module) for module in stacks[0]["modules"]}):
+            matching = [stack for stack in stacks if _same_files(stack, package)]
+            if not matching:
+                changes = [_changed_definitions(stack, package) for stack in stacks]
+                changed = changed + min(changes[::-1], key=len)
+                matching = [s for s, change in zip(stacks, changes, strict=True) if not change]
+            if package == _package(self.trigger):
+                needed = any(stack["needed"] for stack in matching)
+        if changed:
+            problem = f"the source of {', '.join(changed)} is not one it was tested against"
+            return Fit("untested", problem=problem)
+        return Fit("tested", needed)
+
+
+@functools.cache
+def records() -> dict[str, Record]:
+    """Return every optimization's record, by name."""
+    paths = sorted(FOLDER.glob("*/*.json"), key=lambda path: path.name)
+    return {path.stem: Record(path, **json.loads(path.read_bytes())) for path in paths}
+
+
+def definitions_in(modules: dict[str, Any]) -> dict[str, str]:
+    """Return the digests in a stack's ``modules``, by path."""
+    return {
+        f"{module}:{qualname}": digest
+        for module, entry in modules.items()
+        for qualname, digest in entry["definitions"].items()
+    }
+
+
+def describe_installed(trigger: str, definitions: Iterable[str]) -> dict[str, Any]:
+    """Digest the installed source of ``definitions``, as a stack's ``modules``."""
+    by_module: dict[str, list[str]] = {trigger: []}
+    for definition in definitions:
+        module, _, qualname = definition.partition(":")
+        by_module.setdefault(module, []).append(qualname)
+    return {
+        module: {
+            "file": sources.file_digest(module),
+            "definitions": _installed(module, tuple(qualnames)),
+        }
+        for module, qualnames in by_module.items()
+    }
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _modules(stack: dict[str, Any], package: str) -> list[tuple[str, Any]]:
+    return [item for item in stack["modules"].items() if _package(item[0]) == package]
+
+
+def _same_files(stack: dict[str, Any], package: str) -> bool:
+    return all(sources.file_digest(m) == tested["file"] for m, tested in _modules(stack, package))
+
+
+def _changed_definitions(stack: dict[str, Any], package: str) -> list[str]:
+    return [
+        f"{module}:{qualname}".rstrip(":")
+        for module, tested in _modules(stack, package)
+        if sources.file_digest(module) != tested["file"]
+        for qualname, digest in _installed(module, tuple(tested["definitions"])).items()
+        if digest != tested["definitions"][qualname]
+    ]
+
+
+_installed = functools.cache(sources.definition_digests)

@@ -1,0 +1,1 @@
+"""What optimizations of several stages share."""

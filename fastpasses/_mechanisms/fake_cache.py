@@ -1,0 +1,169 @@
+"""A table from calls on fake tensors to the recipes of their results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import _C
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, fake_tensor_tls
+from torch.fx import traceback as fx_traceback
+
+from fastpasses._mechanisms import fake_history
+from fastpasses._mechanisms.fake_history import Call
+from fastpasses._mechanisms.fake_recipes import Indescribable, Recipe, describe
+from fastpasses._mechanisms.table import Table
+
+_FAKES = "torch._subclasses.fake_tensor"
+RELIES_ON = [
+    "executorch.exir.dialects.backend._ops:BackendOpOverload.__init__",
+    "executorch.exir.dialects.edge._ops:EdgeOpOverload.__init__",
+    # What a recipe does in their place.
+    f"{_FAKES}:FakeTensor.__new__",
+    f"{_FAKES}:FakeTensor.fake_device",
+    # What a result may depend on.
+    f"{_FAKES}:FakeTensor.__torch_dispatch__",
+    f"{_FAKES}:FakeTensorMode.__torch_dispatch__",
+    f"{_FAKES}:FakeTensorMode._cache_key",
+    f"{_FAKES}:FakeTensorMode._cached_dispatch_impl",
+    f"{_FAKES}:FakeTensorMode._dispatch_impl",
+    f"{_FAKES}:FakeTensorMode._dispatch_impl_after_validation",
+    f"{_FAKES}:FakeTensorMode._validate_cache_key",
+    f"{_FAKES}:FakeTensorMode.validate_and_convert_non_fake_tensors",
+    f"{_FAKES}:_validate_and_convert_non_fake_tensors",
+]
+
+PURE_NAMESPACES = ("aten", "prims", "quantized_decomposed", "dim_order_ops")
+_IMPURE_TAGS = (
+    torch.Tag.data_dependent_output,
+    torch.Tag.dynamic_output_shape,
+    torch.Tag.inplace_view,
+    torch.Tag.nondeterministic_seeded,
+)
+_FAKE = _C._TorchDispatchModeKey.FAKE
+_PRE_DISPATCH = _C.DispatchKey.PreDispatch
+# Operators that take weights, and whose results are never views of them.
+_ON_WEIGHTS = frozenset(
+    f"aten::{name}"
+    for name in (
+        *("conv1d", "conv2d", "convolution", "linear", "layer_norm", "native_layer_norm"),
+        *("_native_batch_norm_legit_no_training", "add.Tensor", "mul.Tensor"),
+    )
+)
+_ONLY_FAKE = {FakeTensor}
+
+Key = tuple[Any, ...]
+
+
+def is_pure(op: OpOverload, namespaces: Sequence[str] = PURE_NAMESPACES) -> bool:
+    """Whether the operator's fake result follows from its arguments' metadata."""
+    return (
+        op.namespace in namespaces
+        and not op._schema.is_mutable
+        and not any(tag in op.tags for tag in _IMPURE_TAGS)
+        and op not in FakeTensorMode.lift_fns
+        and op is not torch.ops.prims.as_strided.default
+    )
+
+
+def lone_fake_mode() -> FakeTensorMode | None:
+    """Return the active fake mode, if nothing else would see a call on its way there."""
+    if (
+        _C._len_torch_dispatch_stack() != 1
+        or _C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        or _C._are_functorch_transforms_active()
+        or _C._is_tracing()
+    ):
+        return None
+    return _C._get_dispatch_mode(_FAKE)
+
+
+def _converts(mode: FakeTensorMode, op: OpOverload | None, inputs: list[torch.Tensor]) -> bool:
+    """Whether the mode would do no more with the real ones among ``inputs`` than describe them."""
+    return (
+        op is not None
+        and mode.allow_non_fake_inputs
+        and type(inputs[0]) is FakeTensor
+        and op.name() in _ON_WEIGHTS
+    )
+
+
+class ResultCache:
+    """Remembers results of the operators that ``is_pure`` accepts."""
+
+    def __init__(self, is_pure: Callable[[OpOverload], bool], capacity: int = 20_000) -> None:
+        self._is_pure = is_pure
+        self._recipes: Table[Key, Recipe | None] = Table(capacity)
+        self._verdicts: Table[OpOverload, bool] = Table()
+        self.memories = self._recipes, self._verdicts, fake_history.FUNCTIONS
+
+    def accepts(self, op: Any) -> bool:
+        """Whether calls of ``op`` may be remembered."""
+        if type(op) is not OpOverload:
+            return False
+        verdict = self._verdicts.get(op)
+        return self._verdicts.keep(op, self._is_pure(op)) if verdict is None else verdict
+
+    def recall(self, key: Key | None, call: Call) -> Any:
+        """Return new tensors like those that were remembered; None if there are none."""
+        recipe = key and self._recipes.get(key)
+        return recipe.make(call) if recipe else None
+
+    def remember(self, key: Key | None, call: Call, result: Any, may_view: bool = False) -> None:
+        """Keep a recipe for ``result``, if one makes exactly that.
+
+        Above the dispatcher a view also needs autograd's record of its base, which no recipe makes.
+        """
+        if key is not None and key not in self._recipes:
+            try:
+                self._recipes.keep(key, Recipe(result, call, may_view))
+            except Indescribable:
+                self._recipes.keep(key, None)
+
+
+def key_of(call: Call, op: OpOverload | None, context: object = None) -> Key | None:
+    """Describe a call, and fill in its ``inputs``; None if a key can't hold all it depends on."""
+    mode = call.mode
+    if (
+        type(mode) is not FakeTensorMode
+        or not mode.cache_enabled
+        or mode.cache_crosscheck_enabled
+        or mode.propagate_real_tensors
+        or mode.in_kernel_invocation
+        or fake_tensor_tls.allow_non_fake_inputs_override is not None
+        or _C._is_torch_function_mode_enabled()
+        or _C._is_any_autocast_enabled()
+        # During an export, some kernels leave their name in the current node's annotations.
+        or ("custom" in fx_traceback.current_meta and torch.compiler.is_exporting())
+    ):
+        return None
+    key = [
+        op,
+        context,
+        op and len(op.py_kernels),  # Export overrides composite operators for a while.
+        _C._len_torch_dispatch_stack(),
+        _C._dispatch_tls_local_include_set().raw_repr(),
+        _C._dispatch_tls_local_exclude_set().raw_repr(),
+        torch.is_grad_enabled(),
+        torch.get_default_dtype(),
+        _C._get_default_device(),
+        # A convolution's strides follow from the backend that these three select.
+        _C._get_mkldnn_enabled(),
+        _C._get_nnpack_enabled(),
+        torch.get_num_threads(),
+        mode.allow_fallback_kernels,
+        mode.allow_non_fake_inputs,
+        mode.shape_env and mode.shape_env.settings,
+    ]
+    try:
+        describe(call.args, mode, key, call.inputs)
+        if call.kwargs:
+            key += call.kwargs
+            describe(call.kwargs.values(), mode, key, call.inputs)
+    except Indescribable:
+        return None
+    if not set(map(type, call.inputs)) <= _ONLY_FAKE and not _converts(mode, op, call.inputs):
+        return None
+    return tuple(key)

@@ -1,0 +1,1 @@
+"""Passes and operators of single backends."""

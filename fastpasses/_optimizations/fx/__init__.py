@@ -1,0 +1,1 @@
+"""Building graphs, and generating their code."""

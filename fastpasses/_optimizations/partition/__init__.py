@@ -1,0 +1,1 @@
+"""Proposing partitions, and handing them to backends."""

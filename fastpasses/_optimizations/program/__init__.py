@@ -1,0 +1,1 @@
+"""An exported program's signature and tensors."""

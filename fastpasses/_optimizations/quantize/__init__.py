@@ -1,0 +1,1 @@
+"""PT2E quantization's prepare and convert."""

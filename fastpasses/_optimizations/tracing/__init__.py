@@ -1,0 +1,1 @@
+"""Running graphs on fake tensors: replays and decompositions."""

@@ -1,0 +1,89 @@
+"""Remember what an operator returns on fake tensors.
+
+Wraps ``FakeTensorMode.dispatch``, and ``Interpreter.call_function`` so that a replay also saves
+the trip through the dispatcher. A pure operator's fake result follows from its arguments' metadata
+and a few global settings, as torch's own, slower cache assumes too. The first call with a key runs
+upstream's code, and is remembered only if a result made from the description equals the real one.
+Later calls get new tensors (see ``fake_history`` for their ``grad_fn``). A view is remembered only
+where the schema declares one: for any other, torch's cache answers otherwise than its kernel.
+
+Steps aside for symbolic shapes, constants, real tensors other than weights, subclasses, other
+modes, autocast, operators that mutate, are random or depend on data, and custom operators, whose
+fake kernels may read any state. An error is never remembered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx import Interpreter
+from torch.fx.immutable_collections import immutable_dict
+
+from fastpasses._engine.optimization import Optimization
+from fastpasses._engine.patch import Patch
+from fastpasses._mechanisms.fake_cache import (
+    RELIES_ON,
+    ResultCache,
+    is_pure,
+    key_of,
+    lone_fake_mode,
+)
+from fastpasses._mechanisms.fake_history import Call
+from fastpasses._mechanisms.operators import EDGE_OPERATORS
+
+_dispatch = Patch("torch._subclasses.fake_tensor:FakeTensorMode.dispatch")
+_call_function = Patch("torch.fx.interpreter:Interpreter.call_function")
+
+_DEVICE = torch.ops.prim.device.default
+_NO_KWARGS: Mapping[str, Any] = immutable_dict()
+_cache = ResultCache(is_pure)
+
+
+@_dispatch.stand_in
+def _dispatch_or_recall(
+    self: FakeTensorMode,
+    func: Any,
+    types: Sequence[type],
+    args: Sequence[Any] = (),
+    kwargs: Mapping[str, Any] = _NO_KWARGS,
+) -> Any:
+    if func is _DEVICE:  # Autograd asks this several times for each operator.
+        if type(args[0]) is FakeTensor and not args[0].fake_mode.in_kernel_invocation:
+            return args[0].fake_device
+    elif _cache.accepts(func) and not torch._C._len_torch_dispatch_stack():
+        key = key_of(call := Call(func, args, kwargs, self, []), func)
+        if (result := _cache.recall(key, call)) is None:
+            result = _dispatch.fall_back(self, func, types, args, kwargs)
+            _cache.remember(key, call, result, may_view=func.is_view)
+        return result
+    return _dispatch.fall_back(self, func, types, args, kwargs)
+
+
+@_call_function.stand_in
+def _call_or_recall(
+    self: Interpreter, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    op = target._op if type(target) in EDGE_OPERATORS else target
+    if (mode := lone_fake_mode()) is None or not _cache.accepts(op):
+        return _call_function.fall_back(self, target, args, kwargs)
+    key = key_of(call := Call(op, args, kwargs, mode, []), op)
+    if (result := _cache.recall(key, call)) is None:
+        result = _call_function.fall_back(self, target, args, kwargs)
+        _cache.remember(key, call, result)
+    return result
+
+
+OPTIMIZATION = Optimization(
+    summary="remember each pure operator's fake result by its arguments' metadata",
+    trigger="executorch.exir",
+    patches=[_dispatch, _call_function],
+    relies_on=[
+        *RELIES_ON,
+        "executorch.exir.dialects.edge._ops:EdgeOpOverload.__call__",
+        "torch._subclasses.fake_tensor:_device_handler",
+    ],
+    memories=_cache.memories,
+)

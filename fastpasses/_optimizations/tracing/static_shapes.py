@@ -1,0 +1,69 @@
+"""Answer questions about a static shape without the machinery for symbolic ones.
+
+Wraps three helpers that run for every tensor of every traced or emitted graph: the search for
+unbacked symbols, which a static tensor can't have, and the memory format and the dim order, which
+follow from sizes and strides. Upstream works out each distinct answer once.
+
+Steps aside for symbolic shapes, real, sparse and quantized tensors, and subclasses.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from fastpasses._engine.optimization import Optimization
+from fastpasses._engine.patch import Patch
+from fastpasses._mechanisms.table import Table
+
+_unbacked = Patch("torch.fx.experimental.symbolic_shapes:_free_unbacked_symbols_with_path")
+_metadata = Patch("torch.fx.passes.shape_prop:_extract_tensor_metadata")
+_dim_order = Patch("executorch.exir.tensor:dim_order_from_stride")
+
+_SEQUENCES = (tuple, list, torch.Size)
+_answers: Table[tuple[Any, ...], Any] = Table()
+
+
+def _is_static(value: Any) -> bool:
+    return (
+        type(value) is FakeTensor
+        and not value._has_symbolic_sizes_strides
+        and not torch._C._is_torch_function_mode_enabled()
+        and value.layout is torch.strided
+    )
+
+
+@_unbacked.stand_in
+def _unbacked_symbols(a: Any, *args: Any, **kwargs: Any) -> dict[Any, Any]:
+    return {} if _is_static(a) else _unbacked.fall_back(a, *args, **kwargs)
+
+
+@_metadata.stand_in
+def _tensor_metadata(result: Any, include_contiguity: bool = True) -> Any:
+    if not _is_static(result) or result.is_quantized:
+        return _metadata.fall_back(result, include_contiguity)
+    key = (result.shape, result.stride(), result.dtype, result.requires_grad, include_contiguity)
+    known = _answers.get(key) or _answers.keep(key, _metadata.stock(result, include_contiguity))
+    return known._replace(qparams={})
+
+
+def _are_ints(values: Any) -> bool:
+    return type(values) in _SEQUENCES and all(type(value) is int for value in values)
+
+
+@_dim_order.stand_in
+def _dim_order_of(*args: Any, **kwargs: Any) -> Any:
+    if kwargs or not all(map(_are_ints, args)):
+        return _dim_order.fall_back(*args, **kwargs)
+    key = tuple(map(tuple, args))
+    return _answers.get(key) or _answers.keep(key, _dim_order.stock(*args))
+
+
+OPTIMIZATION = Optimization(
+    summary="work out a static shape's memory format and dim order once, and seek no symbols in it",
+    trigger="executorch.exir",
+    patches=[_unbacked, _metadata, _dim_order],
+    memories=[_answers],
+)

@@ -1,1 +1,0 @@
-"""Graph algorithms behind the partitioner optimizations. Sets of partitions are bit masks."""

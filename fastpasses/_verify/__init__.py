@@ -1,0 +1,1 @@
+"""Comparing with stock: ``verify()``, and qualifying an install."""

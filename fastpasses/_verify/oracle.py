@@ -1,0 +1,120 @@
+"""The one differential oracle, of ``--qualify`` and of the tests.
+
+Each side runs once, in a fork of this process. So both start from the same state, what happens on
+first use is compared too, and a difference is never explained away by trying again.
+"""
+
+from __future__ import annotations
+
+import difflib
+import gc
+import hashlib
+import logging
+import multiprocessing
+import pprint
+import random
+import traceback
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from logging.handlers import BufferingHandler
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from fastpasses._engine import notices
+from fastpasses._engine.status import Status
+from fastpasses._engine.switch import enabled, status
+from fastpasses._mechanisms import serials
+from fastpasses._verify import description, outcome
+
+Switch = Callable[[Collection[str]], AbstractContextManager[None]]
+
+_FORK = multiprocessing.get_context("fork")
+
+
+@dataclass
+class Side:
+    """One run, as plain data."""
+
+    parts: dict[str, object]
+    error: str = ""
+    """The traceback, if it raised."""
+    value: Any = None
+    """What it returned, if that is plain data."""
+    states: dict[str, Status] = field(default_factory=dict)
+    """As they were at the end of the block."""
+    served: dict[str, int] = field(default_factory=dict)
+    fall_backs: dict[str, int] = field(default_factory=dict)
+
+    def differences(self, fast: Side) -> list[str]:
+        """Name the parts that are not the same in both."""
+        names = {**self.parts, **fast.parts}
+        return [name for name in names if self.parts.get(name) != fast.parts.get(name)]
+
+    def diff(self, fast: Side, name: str) -> str:
+        sides = [pprint.pformat(s.parts.get(name), width=200).splitlines() for s in (self, fast)]
+        lines = difflib.unified_diff(sides[0], sides[1], "stock", "fast", n=2, lineterm="")
+        return "\n".join([f"{name} differs", *(line[:400] for line in list(lines)[:30])])
+
+
+def where_vouched_for(names: Collection[str]) -> AbstractContextManager[None]:
+    return enabled(only=names)
+
+
+def sides(run: Callable[[], Any], *selections: Collection[str], switch: Switch) -> list[Side]:
+    """Run it under each selection of optimizations at once. An empty one is stock."""
+    children = []
+    for names in selections:
+        ours, theirs = _FORK.Pipe(duplex=False)
+        process = _FORK.Process(target=_report, args=(run, names, switch, theirs), daemon=True)
+        process.start()
+        theirs.close()
+        children.append((process, ours))
+    results = []
+    for process, pipe in children:
+        with pipe:
+            try:
+                results.append(pipe.recv())
+            except EOFError:
+                process.join()
+                death = f"the process ended with exit code {process.exitcode}"
+                results.append(Side({"the error": death}, death))
+        process.join()
+    return results
+
+
+def _report(run: Callable[[], Any], names: Collection[str], switch: Switch, to: Connection) -> None:
+    gc.freeze()  # A collection would otherwise copy each of the parent's pages.
+    torch.set_num_threads(1)  # A pool of threads does not survive a fork.
+    torch.manual_seed(0)
+    random.seed(0)
+    FakeTensorMode.cache_clear()
+    log, side, before = BufferingHandler(capacity=1_000), Side({}), status()
+    notices.LOG.handlers, notices.LOG.propagate = [log], False
+    notices.LOG.setLevel(logging.WARNING)
+
+    def switched() -> Any:
+        with switch(names):
+            try:
+                result = run()
+            finally:
+                side.states = status()
+        side.value = result if description.is_plain(result) else None
+        return result
+
+    with enabled(only=[]):
+        ended = outcome.run(switched, description.parts_of)
+    generators = bytes(torch.get_rng_state().tolist()) + repr(random.getstate()).encode()
+    side.parts = ended.parts | {
+        "the random numbers that follow": hashlib.sha256(generators).hexdigest()[:16],
+        "the serial number of the next generated code": serials.upcoming(),
+        "the failures that it hid": [log.format(r) for r in log.buffer if r.exc_info],
+    }
+    side.error = "".join(traceback.format_exception(ended.error)) if ended.error else ""
+    for name, after in side.states.items():
+        side.served[name] = after.served - before[name].served
+        side.fall_backs[name] = after.fall_backs - before[name].fall_backs
+    to.send(side)

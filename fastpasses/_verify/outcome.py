@@ -1,0 +1,128 @@
+"""What a lowering produced, in a form that two runs can be compared by."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import itertools
+import random
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+# What differs between any two runs: addresses, and ids of graphs.
+_INCIDENTAL = re.compile(r'(?<= at )0x[0-9a-f]+|graph_id[\\":= ]+\d+')
+
+# Each run in one process numbers its generated code from a million of its own. The last six digits
+# of those numbers are compared.
+_MILLIONS = itertools.count(100)
+_MILLION = r"(?<=<eval_with_key>\.)\d{3}(?=\d{6}\b)"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One run of a lowering."""
+
+    parts: dict[str, object]
+    """Each thing that the promise covers, under the name by which a message refers to it."""
+    error: Exception | None
+
+    def differences(self, other: Outcome) -> list[str]:
+        """Name the parts that are not the same in both."""
+        names = {**self.parts, **other.parts}
+        return [name for name in names if self.parts.get(name) != other.parts.get(name)]
+
+
+def run(lower: Callable[[], Any], parts_of: Callable[[Any], dict[str, object]]) -> Outcome:
+    """Call ``lower``, and describe what came of it."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result, error = lower(), None
+        except Exception as raised:
+            result, error = None, raised
+    parts: dict[str, object]
+    parts = parts_of(result) if error is None else {"the error": _chain(error)}
+    parts["the warnings"] = sorted({_text(w.category, w.message) for w in caught})
+    return Outcome(parts, error)
+
+
+def parts_of_program(program: Any) -> dict[str, object]:
+    """Describe an ``ExecutorchProgramManager``, or the bytes of a ``.pte``."""
+    if isinstance(program, (bytes, bytearray)):
+        return {"the .pte": _digest(program)}
+    if not hasattr(program, "debug_handle_map"):
+        raise TypeError(
+            "the lowering must return what to_executorch() returns, or the bytes of a .pte; "
+            f"it returned {type(program).__name__}"
+        )
+    parts: dict[str, object] = {
+        "the .pte": _digest(program.buffer),
+        "the debug handles": program.debug_handle_map,
+        "the delegate map": program.delegate_map,
+    }
+    for name, data in (program._tensor_data or {}).items():
+        parts[f"the tensor data {name}"] = _digest(bytes(data))
+    if program._etrecord is not None:
+        parts.update(_parts_of_etrecord(program._etrecord))
+    return parts
+
+
+def without_incidentals(text: str) -> str:
+    """Blank out what differs between two stock runs too."""
+    return re.sub(_MILLION, "___", _INCIDENTAL.sub("_", text))
+
+
+def _parts_of_etrecord(etrecord: Any) -> Iterator[tuple[str, object]]:
+    saved = io.BytesIO()
+    etrecord.save(saved)
+    with zipfile.ZipFile(saved) as archive:
+        for name in archive.namelist():
+            content = archive.read(name)
+            if content.startswith(b"{"):
+                content = without_incidentals(content.decode()).encode()
+            if name != "export_graph_id":
+                yield f"the ETRecord's {name}", _digest(content)
+
+
+def _digest(data: bytes | bytearray) -> str:
+    if b"<eval_with_key>" in data:
+        data = re.sub(_MILLION.encode(), b"___", data)
+    return f"{len(data)} bytes, sha256 {hashlib.sha256(data).hexdigest()[:16]}"
+
+
+def _text(kind: type, message: object) -> str:
+    return without_incidentals(f"{kind.__name__}: {message}")
+
+
+def _chain(error: BaseException | None) -> list[str]:
+    """Pass managers wrap an error in another, so the causes count too."""
+    texts: list[str] = []
+    while error is not None and len(texts) < 20:
+        texts.append(_text(type(error), error))
+        error = error.__cause__
+    return texts
+
+
+@contextmanager
+def repeatably() -> Iterator[None]:
+    """Leave the random generators and the serial numbers of generated code as they were."""
+    import numpy
+    import torch
+
+    from fastpasses._mechanisms import serials
+
+    first_serial = serials.upcoming()
+    serials.take(next(_MILLIONS) * 10**6 - first_serial)
+    states = random.getstate(), numpy.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        serials.take(first_serial - serials.upcoming())
+        random.setstate(states[0])
+        numpy.random.set_state(states[1])

@@ -1,0 +1,107 @@
+"""Trying every optimization on the installed libraries: ``python -m fastpasses --qualify``."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from fastpasses._engine import qualified
+from fastpasses._engine.records import records
+from fastpasses._engine.switch import enabled, if_loaded, import_triggers, on_trial, status
+from fastpasses._verify import oracle, trials
+from fastpasses._verify.trials import Trial
+from fastpasses._verify.verify import fewest
+
+
+class Qualification:
+    """An optimization must do its work in each of its own trials, and differ in no trial."""
+
+    def __init__(self) -> None:
+        self.refused = import_triggers()
+        """By name, why not."""
+        self.unneeded: set[str] = set()
+        with on_trial(records().keys() - self.refused.keys()):
+            for name, state in status().items():
+                if name in self.refused:
+                    continue
+                if state.state != "on" or (optimization := if_loaded(name)) is None:
+                    self.refused[name] = state.reason
+                elif not optimization.needed():
+                    self.unneeded.add(name)
+
+    @property
+    def standing(self) -> list[str]:
+        return [name for name in records() if name not in self.refused.keys() | self.unneeded]
+
+    def run(self, progress: Callable[[str], object]) -> None:
+        everything, unusable = trials.load()
+        for name in self.standing:
+            if not any(name in trial.names for trial in everything):
+                why = unusable.get(records()[name].path.parent.name)
+                self.refused[name] = f"its trials can't be loaded: {why}"
+        trials.warm_up()
+        for trial in sorted(everything, key=lambda trial: not trial.names):
+            if names := [name for name in self.standing if name in trial.names or not trial.names]:
+                progress(f"trying {trial.title}")
+                self._try(trial, names, progress)
+
+    def _try(self, trial: Trial, names: list[str], progress: Callable[[str], object]) -> None:
+        def under(some: list[str]) -> oracle.Side:
+            return oracle.sides(trial.run, some, switch=on_trial)[0]
+
+        stock, fast = oracle.sides(trial.run, [], names, switch=on_trial)
+        if stock.differences(fast) and (unstable := stock.differences(under([]))):
+            problem = f"on stock, two runs differ in {unstable[0]}"
+        else:
+            while differences := stock.differences(fast):
+                culprits = fewest(names, lambda some: bool(stock.differences(under(some))))
+                diff = textwrap.indent(stock.diff(fast, differences[0]), "    ").lstrip()
+                self.refused |= dict.fromkeys(culprits or names, f"in {trial.title}, {diff}")
+                names = [name for name in names if name not in self.refused]
+                fast = under(names) if names else stock
+            problem = stock.error and f"stock fails too: {stock.error.strip().splitlines()[-1]}"
+        if problem:
+            progress(f"  it shows nothing, as {problem}")
+        for name in set(names) & set(trial.names):
+            if problem:
+                self.refused[name] = f"{trial.title} shows nothing, as {problem}"
+            elif (
+                not fast.served[name] and (optimization := if_loaded(name)) and optimization.patches
+            ):
+                self.refused[name] = f"it left all of {trial.title} to stock"
+
+
+def _versions() -> str:
+    def of(package: str) -> str:
+        try:
+            return f"{package} {version(package).partition('+')[0]}"
+        except PackageNotFoundError:  # A checkout on the path.
+            return package
+
+    return ", ".join(map(of, ("torch", "executorch", "torchao")))
+
+
+def qualify(path: Path, earlier: list[qualified.Entry]) -> bool:
+    """Write what passes to the file, beside the entries for other source; return if all did."""
+    with enabled(only=[]):
+        qualification = Qualification()
+        qualification.run(lambda line: print(line, flush=True))
+    own, versions = qualified.own_digest(), _versions()
+    installed = {name: record.installed_digest() for name, record in records().items()}
+    entries = [e for e in earlier if (e.source, e.fastpasses) != (installed.get(e.name), own)]
+    print()
+    for name, record in records().items():
+        is_tested = record.fit.basis == "tested"
+        if name in qualification.refused:
+            print(f"{name}: refused{' (but tested, so it stays on)' * is_tested}: ", end="")
+            print(qualification.refused[name])
+            continue
+        needed = name not in qualification.unneeded
+        entries.append(qualified.Entry(versions, name, installed[name], own, needed))
+        print(f"{name}: {'qualified' if needed else 'not needed'}{' (and tested)' * is_tested}")
+    qualified.write(path, entries)
+    passed = len(records()) - len(qualification.refused)
+    print(f"\n{passed} of {len(records())} passed on {versions}. Wrote {path}: commit it.")
+    return not qualification.refused

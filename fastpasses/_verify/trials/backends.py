@@ -1,0 +1,182 @@
+"""Trials of single backends' passes. Each imports its own backend, which may be missing."""
+
+from __future__ import annotations
+
+import copy
+import random
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import torch
+from executorch.backends.transforms.remove_permutes_around_elementwise_ops import (
+    RemovePermutesAroundElementwiseOps,
+)
+from executorch.exir import EdgeCompileConfig, to_edge, to_edge_transform_and_lower
+from executorch.exir.dialects._ops import ops
+from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram
+from torch.fx import Graph, GraphModule, Node
+
+from fastpasses._verify.description import describe
+from fastpasses._verify.trials import trial
+from fastpasses._verify.trials._graphs import or_refusal
+from fastpasses._verify.trials._models import PROGRAMS, Module
+
+aten, edge = torch.ops.aten, ops.edge.aten
+
+
+def tosa(version: str = "TOSA-1.0+FP") -> AbstractContextManager[Any]:
+    from executorch.backends.arm.tosa.specification import TosaLoweringContext, TosaSpecification
+
+    return TosaLoweringContext(TosaSpecification.create_from_string(version))
+
+
+@trial("arm_decompositions")
+def arms_decompositions() -> Any:
+    from executorch.backends.arm import _passes
+
+    layers = {
+        "DecomposeLinearPass": partial(nn.Linear, 4, 4),
+        "DecomposeLayerNormPass": partial(nn.LayerNorm, 4),
+        "DecomposeGroupNormPass": partial(nn.GroupNorm, 2, 4),
+        "DecomposeBatchNormNoStatsPass": partial(nn.BatchNorm2d, 4),
+    }
+    model = nn.Sequential(*(layer() for layer in [*layers.values()] * 2)).eval()
+    config = EdgeCompileConfig(preserve_ops=[aten.linear.default], _check_ir_validity=False)
+    results = []
+    for shapes in (None, [{0: torch.export.Dim.AUTO}]):
+        program = torch.export.export(model, (torch.ones(2, 4, 4, 4),), dynamic_shapes=shapes)
+        module = to_edge(program, compile_config=config).exported_program().graph_module
+        with tosa():  # Some versions refuse symbolic sizes.
+            results += [
+                or_refusal(getattr(_passes, name)(), copy.deepcopy(module)) for name in layers
+            ]
+    assert all(result.modified for result in results[: len(layers)])
+    return results
+
+
+def between_permutes(adds: int) -> ExportedProgram:
+    """The parameters are renamed, as by lowering, so only the signature tells what they are."""
+    model = Module(
+        lambda m, x: sum(m.biases, x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).sin(),
+        biases=nn.ParameterList(torch.rand(1, 3, 3, 2) for _ in range(adds)),
+    )
+    program = to_edge(torch.export.export(model, (torch.ones(1, 2, 3, 3),))).exported_program()
+    for node, spec in zip(
+        program.graph.nodes, program.graph_signature.input_specs[:-1], strict=False
+    ):
+        node.name = node.target = spec.arg.name = f"w{adds}_{node.name}"
+    return program
+
+
+@trial("arm_permute_constants")
+def a_reused_permute_pass() -> Any:
+    from executorch.backends.arm._passes import RemovePermutesAroundElementwiseTosaOps
+
+    programs, targets = [between_permutes(2), between_permutes(5)], []
+    with tosa():
+        instance = RemovePermutesAroundElementwiseTosaOps(programs[0])
+        for program in programs:
+            instance.exported_program = program
+            result = instance(program.graph_module)
+            assert result.modified
+            targets.append(sorted(str(node.target) for node in result.graph_module.graph.nodes))
+    return targets
+
+
+class Regions(RemovePermutesAroundElementwiseOps):
+    """Lists the regions that were found, and rewrites nothing."""
+
+    def call(self, graph_module: GraphModule) -> list[list[str]]:
+        self.found: list[list[str]] = []
+        super().call(graph_module)
+        return self.found
+
+    def permute_subgraph(self, subgraph: Any) -> bool:
+        self.found.append(sorted(node.name for node in subgraph.nodes))
+        return False
+
+
+def permute_graph(seed: int) -> GraphModule:
+    rng, graph = random.Random(seed), Graph()
+    values = [graph.placeholder("x")]
+    values[0].meta["val"] = torch.empty(2, 2, 2)
+
+    def call(target: Any, *args: Any) -> Node:
+        node = graph.call_function(target, args)
+        node.meta["val"] = target(*torch.fx.map_arg(args, lambda n: n.meta["val"]))
+        return node
+
+    for _ in range(14):
+        a, b = rng.choice(values[-2:]), rng.choice(values[-3:])
+        match rng.randrange(9):
+            case 0 | 1 | 2 | 3:
+                values.append(call(edge.permute_copy.default, a, [0, 2, 1]))
+            case 4 | 5:
+                values.append(call(edge.add.Tensor, a, b))
+            case 6:
+                values.append(call(edge.tanh.default, a))
+            case 7:
+                wider = call(edge.view_copy.default, a, [1, 2, 2, 2])
+                values.append(call(edge.view_copy.default, call(edge.abs.default, wider), [2] * 3))
+            case 8:
+                values.append(call(edge.bmm.default, a, b))
+    graph.output((values[-1],))
+    return GraphModule(nn.Module(), graph)
+
+
+@trial("permute_regions")
+def regions_between_permutes() -> Any:
+    instance = Regions()
+    found = [instance.call(permute_graph(seed)) for seed in range(300)]
+    assert sum(map(bool, found)) > 30
+    return found
+
+
+@trial("tosa_results")
+def tosa_operators() -> Any:
+    results = []
+    with FakeTensorMode():
+        x, table = torch.empty(2, dtype=torch.int16), torch.empty(513, dtype=torch.int16)
+        y = torch.empty(2, 3, dtype=torch.int32)
+        for version in ("TOSA-1.0+INT+int16", "TOSA-1.0+INT+int16", "TOSA-1.0+INT", "TOSA-1.0+FP"):
+            with tosa(version):
+                results.append(or_refusal(ops.backend.tosa.TABLE.default, x, table))
+                for op in (ops.backend.tosa.ADD.default, ops.backend.tosa.MUL.default):
+                    results += [or_refusal(op, a, a[:1]) for a in (y, y.t(), y.float())]
+    assert results[0].dtype is torch.int32
+    return describe(results)
+
+
+@trial("xnnpack_caller")
+def the_partitioners_caller() -> Any:
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+    class Asks(XnnpackPartitioner):
+        def partition(self, program: ExportedProgram) -> Any:
+            answers.append(self._check_if_called_from_to_backend())
+            return super().partition(program)
+
+    answers: list[bool] = []
+    program = torch.export.export(nn.Identity(), (torch.ones(1),))
+    to_edge(program).to_backend(Asks())
+    to_edge_transform_and_lower(program, partitioner=[Asks()])
+    assert answers == [True, False]
+    return answers
+
+
+@trial("xnnpack_patterns")
+def patterns_that_are_needed_later() -> Any:
+    from executorch.backends.xnnpack._passes import convert_to_sdpa as sdpa
+    from executorch.backends.xnnpack._passes import convert_to_upsample_bilinear2d as bilinear
+    from executorch.backends.xnnpack.utils.configs import get_xnnpack_edge_compile_config
+
+    results = []
+    for name in ("tied_weights", "attention", "upsampling"):
+        edge_program = to_edge(PROGRAMS[name](), compile_config=get_xnnpack_edge_compile_config())
+        program = edge_program.exported_program()
+        for convert in (sdpa.ConvertToSDPAPass, bilinear.ConvertToUpsampleBilinear2d):
+            results.append(convert(program)(copy.deepcopy(program.graph_module)))
+    return results, [*sdpa.sdpa.get_graphs(), *bilinear.bilinear_2d.get_graphs()]

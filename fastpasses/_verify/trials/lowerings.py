@@ -1,0 +1,101 @@
+"""Trials of whole lowerings, with every optimization on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
+from torch import nn
+from torch.fx import symbolic_trace
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+from fastpasses._verify.trials import trial
+from fastpasses._verify.trials._models import PROGRAMS, conv_net, random_program, thrice
+
+
+def partitioners(backend: str) -> list[Any]:
+    """Return new partitioners for "portable", "xnnpack", "vulkan", "tosa" or "tosa-int"."""
+    if backend == "portable":
+        return []
+    if backend == "xnnpack":
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+        return [XnnpackPartitioner()]
+    if backend == "vulkan":
+        from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
+
+        return [VulkanPartitioner()]
+    from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
+    from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
+
+    spec = {"tosa": "TOSA-1.0+FP", "tosa-int": "TOSA-1.0+INT"}[backend]
+    return [TOSAPartitioner(TosaCompileSpec(spec))]
+
+
+def lower(
+    programs: Any,
+    backend: str = "portable",
+    *,
+    passes: Any = None,
+    etrecord: bool = True,
+    check: bool = True,
+    traces: bool = False,
+) -> Any:
+    """Lower an exported program, or a dict of them, all the way."""
+    edge = to_edge_transform_and_lower(
+        programs,
+        transform_passes=passes,
+        partitioner=partitioners(backend),
+        compile_config=EdgeCompileConfig(_check_ir_validity=check),
+        generate_etrecord=etrecord,
+    )
+    return edge.to_executorch(ExecutorchBackendConfig(emit_stacktrace=traces))
+
+
+def _quantizer(backend: str) -> Any:
+    if backend == "xnnpack":
+        from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as module
+
+        quantizer = module.XNNPACKQuantizer()
+    else:
+        from executorch.backends.arm import quantizer as module
+        from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
+
+        quantizer = module.TOSAQuantizer(TosaCompileSpec("TOSA-1.0+INT"))
+    return quantizer.set_global(module.get_symmetric_quantization_config())
+
+
+def quantized(backend: str) -> Any:
+    model, inputs = conv_net()
+    module = torch.export.export(model, inputs).module(check_guards=False)
+    module = prepare_pt2e(module, _quantizer(backend))
+    module(torch.randn_like(inputs[0]))  # Drawn after prepare, which draws too.
+    module = convert_pt2e(module)
+    return module, lower(
+        torch.export.export(module, inputs), backend, check=False, traces=backend == "xnnpack"
+    )
+
+
+@trial()
+def portable() -> Any:
+    names = "dynamic_shapes", "cond", "mutated_buffers", "views_and_aliasing", "equal_scalars"
+    return [lower(PROGRAMS[name]()) for name in names]
+
+
+@trial()
+def a_traced_submodule() -> Any:
+    """Its stack traces name generated code."""
+    inner = symbolic_trace(nn.Sequential(nn.ReLU()))
+    inner.recompile()
+    return lower(thrice(lambda m, x: m.inner(x), inner=inner), traces=True)
+
+
+@trial()
+def xnnpack() -> Any:
+    return quantized("xnnpack"), lower(random_program("xnnpack", steps=16), "xnnpack")
+
+
+@trial()
+def tosa() -> Any:
+    return lower(PROGRAMS["convolutions"](), "tosa")

@@ -1,0 +1,206 @@
+"""Trials of running graphs on fake tensors."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+from executorch.exir import tensor as exir_tensor
+from executorch.exir import to_edge
+from executorch.exir.pass_base import ExportPass
+from torch import Tensor, nn
+from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse as TorchPass
+from torch._subclasses import fake_tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram, default_decompositions
+from torch.fx import Graph, Interpreter
+from torch.fx.experimental import symbolic_shapes
+from torch.fx.passes import shape_prop
+from torch.nn import functional as F
+
+from fastpasses._verify.description import describe
+from fastpasses._verify.trials import trial
+from fastpasses._verify.trials._models import PROGRAMS, Module, random_program, thrice
+
+aten = torch.ops.aten
+
+
+def replayed_call(op: Any, *args: Any, **kwargs: Any) -> Any:
+    return Interpreter(nn.Module(), graph=Graph()).call_function(op, args, kwargs)
+
+
+def decomposed(program: ExportedProgram, table: Any = None) -> Any:
+    functional = program.run_decompositions({})
+    return functional, functional.run_decompositions(table or default_decompositions())
+
+
+@trial("fake_results")
+def calls_that_are_nearly_alike() -> Any:
+    weight = nn.Parameter(torch.ones(3))
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        x = torch.empty(3, 3)
+        tensors = [x, x.t(), x.int(), x.bool(), x[1:], x[:2], x.clone().requires_grad_()]
+        others = [1, 1.0, True, x, torch.tensor(2.0), weight, weight.detach()]
+        calls: list[Any] = [(aten.mul.Tensor, a, b) for a in tensors for b in others if len(a) == 3]
+        unary = aten.t.default, aten.clone.default, aten.sin.default
+        calls += [(op, a) for a in tensors for op in unary]
+        results = [replayed_call(*arguments) for arguments in calls * 3]
+        with torch.no_grad():
+            results += [replayed_call(*arguments) for arguments in calls]
+    return describe([tensors, results]), [sorted(vars(result)) for result in results]
+
+
+@trial("fake_results")
+def gradients_of_recalled_results() -> Any:
+    with FakeTensorMode():
+        x, scale, unused = (torch.empty(size, requires_grad=True) for size in ((2, 3), 3, 3))
+        y = x
+        for _ in range(3):
+            y = replayed_call(aten.mul.Tensor, replayed_call(aten.sin.default, y), y)
+            y = replayed_call(aten.native_layer_norm.default, y, [3], scale, None, 0.1)[0]
+        first = torch.autograd.grad(y.sum(), [x, unused], create_graph=True, allow_unused=True)
+        (first[0].sum() + y.sum()).backward()
+    return [g if g is None else (g.shape, g.dtype, g.device) for g in (*first, x.grad, scale.grad)]
+
+
+@trial("fake_results", "decomposition_trace")
+def offsets_and_aliases() -> Any:
+    """Torch's cache answers these calls otherwise than their kernels do."""
+
+    def forward(m: Module, x: Tensor, y: Tensor) -> Tensor:
+        return torch.einsum("ij->ji", x) + torch.einsum("ij->ji", x + 1)
+
+    def assign(m: Module, x: Tensor, y: Tensor) -> Tensor:
+        x = x * 1
+        x[2:] = y
+        return x + 1
+
+    inputs = torch.ones(4, 4), torch.ones(2, 4)
+    return [
+        torch.export.export(Module(f), inputs).run_decompositions({}) for f in (forward, assign)
+    ]
+
+
+@trial("decomposition_trace", "decomposition_setup", "static_shapes")
+def a_random_program() -> Any:
+    return decomposed(random_program("decompose", steps=40))
+
+
+@trial("decomposition_trace")
+def repeated_decompositions() -> Any:
+    def step(m: Module, x: Tensor) -> Tensor:
+        y = F.glu(torch.cat([m.norm(x), m.linear(x)], 1)).to(torch.float32)
+        return y * 0.0 + y * -0.0 + y * y + y * x
+
+    return decomposed(thrice(step, norm=nn.LayerNorm(4), linear=nn.Linear(4, 4)))
+
+
+@trial("decomposition_trace")
+def a_weight_and_a_buffer_of_one_shape() -> Any:
+    """``matmul`` decomposes by whether its operand requires grad."""
+
+    def step(m: Module, x: Tensor) -> Tensor:
+        batch = torch.stack([x, x], 2).permute(2, 1, 0)
+        return (batch @ m.table + batch @ m.weight).sum(0)
+
+    return decomposed(thrice(step, table=torch.ones(4, 4), weight=nn.Parameter(torch.ones(4, 4))))
+
+
+@trial("decomposition_trace")
+def writes_to_views_of_repeated_calls() -> Any:
+    def step(m: Module, x: Tensor) -> Tensor:
+        y = x.sin()
+        row, flat = y[0], m.linear(y[None])
+        y.t().add_(1)
+        flat.relu_()
+        return y + row + flat[0]
+
+    return decomposed(thrice(step, linear=nn.Linear(4, 4)))
+
+
+@trial("decomposition_setup")
+def kernels_of_composite_operators() -> Any:
+    from torch._export import utils
+    from torch._subclasses import fake_impls
+    from torch.export import exported_program
+
+    composites = sorted(utils._collect_all_valid_cia_ops(), key=str)
+
+    def kernels() -> Any:
+        return [
+            (
+                str(op),
+                fake_impls._is_op_registered_to_fake_rule(op),
+                sorted((str(key), _name_of(kernel)) for key, kernel in op.py_kernels.items()),
+            )
+            for op in composites
+        ]
+
+    with exported_program._override_composite_implicit_decomp(dict.fromkeys(composites, print)):
+        inside = kernels()
+    return inside, kernels(), len(utils._collect_all_valid_cia_ops())
+
+
+def _name_of(kernel: Any) -> str:
+    return getattr(getattr(kernel, "func", kernel), "__qualname__", "")
+
+
+@trial("replay")
+def replays() -> Any:
+    def noting(base: type) -> Any:
+        class Noting(base):
+            def call_operator(self, op: Any, args: Any, kwargs: Any, meta: Any) -> Any:
+                seen.append((self.node_debug_str, sorted(meta.data), type(args), type(kwargs)))
+                if "sigmoid" in str(op):
+                    args = (super().call_operator(op, args, kwargs, type(meta)({})),)
+                return super().call_operator(op, args, kwargs, meta)
+
+        return Noting()
+
+    seen: list[Any] = []
+    results = []
+    for build in (partial(random_program, "replay", steps=30), PROGRAMS["data_dependent_shapes"]):
+        edge = to_edge(build()).exported_program()
+        for base, source in ((TorchPass, build().run_decompositions({})), (ExportPass, edge)):
+            replay = noting(base)
+            results += [replay(source.graph_module), replay.node_debug_str, sorted(vars(replay))]
+    return results, seen
+
+
+@trial("static_shapes")
+def facts_of_static_shapes() -> Any:
+    with FakeTensorMode():
+        x = torch.empty(2, 3, 4, 5)
+        last = x.contiguous(memory_format=torch.channels_last)
+        tensors = [x, last, x[:1], x.int(), x.clone().requires_grad_(), x.permute(3, 1, 2, 0)] * 2
+    return [
+        (
+            repr(shape_prop._extract_tensor_metadata(tensor, contiguity)),
+            exir_tensor.dim_order_from_stride(tensor.stride()),
+            symbolic_shapes._free_unbacked_symbols_with_path(tensor, ()),
+        )
+        for tensor in tensors
+        for contiguity in (True, False)
+    ]
+
+
+@trial("plain_tensors")
+def nested_subclasses() -> Any:
+    class Pair(Tensor):
+        @staticmethod
+        def __new__(cls: Any, a: Tensor, b: Tensor) -> Any:
+            pair = Tensor._make_wrapper_subclass(cls, a.shape)
+            vars(pair).update(a=a, b=b)
+            return pair
+
+        def __tensor_flatten__(self) -> tuple[list[str], None]:
+            return ["a", "b"], None
+
+        __torch_dispatch__: Any = classmethod(print)
+        __tensor_unflatten__ = __torch_dispatch__
+
+    a, b, c = torch.arange(3)
+    shared = Pair(a, b)
+    values = [a, 3, shared, Pair(Pair(shared, c), Pair(b, shared))]
+    return [fake_tensor.get_plain_tensors(value, out=["earlier"]) for value in values]

@@ -1,0 +1,110 @@
+"""The rules of the package's shape, and that its records are whole."""
+
+import ast
+import importlib
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import fastpasses
+from fastpasses._engine import sources
+from fastpasses._engine.patch import look_up
+from fastpasses._engine.records import definitions_in, records
+from fastpasses._engine.switch import import_triggers
+from tools import upstream
+from tools.planted_faults import faults
+
+PACKAGE = Path(fastpasses.__file__).parent
+RELEASED = """
+    arm_decompositions arm_permute_constants attribute_names batch_norm_folding
+    capability_partitioner constant_placeholders dead_code decomposition_setup decomposition_trace
+    delegate_results delegation device_lookup fake_results garbage_collection graph_building
+    group_partitioner histogram_search lazy_code memory_planning permute_regions plain_tensors
+    provenance quantizer_patterns replay serialization sibling_modules signature_lookups
+    static_shapes tosa_results unused_parameters xnnpack_caller xnnpack_patterns
+"""
+MAY_IMPORT = {
+    "_blocks": set(),
+    "_engine": {"_engine"},
+    "_mechanisms": {"_engine", "_mechanisms"},
+    "_verify": {"_engine", "_mechanisms", "_verify"},
+    "_optimizations": {"_blocks", "_engine", "_mechanisms", "_optimizations"},
+}
+
+
+def imports(part):
+    for path in (PACKAGE / part).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                assert not getattr(node, "level", 0)
+                prefix = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+                yield from ((path, [*prefix, *alias.name.split(".")]) for alias in node.names)
+
+
+def test_the_root_has_only_the_parts():
+    names = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")}
+    assert names == {"__init__.py", "__main__.py", *MAY_IMPORT}
+
+
+@pytest.mark.parametrize("part", MAY_IMPORT)
+def test_a_part_imports_only_those_below_it(part):
+    assert {name[1] for _, name in imports(part) if name[0] == "fastpasses"} <= MAY_IMPORT[part]
+
+
+def test_the_engine_imports_only_the_standard_library():
+    assert {name[0] for _, name in imports("_engine")} <= {"fastpasses", *sys.stdlib_module_names}
+
+
+def test_an_optimization_imports_no_other_and_only_its_own_stages_helpers():
+    for path, name in imports("_optimizations"):
+        if name[:2] == ["fastpasses", "_optimizations"]:
+            assert (name[2], name[3][0]) == (path.parent.name, "_"), path
+        assert name[:3] != ["fastpasses", "_engine", "switch"], path
+
+
+def test_the_released_names_are_all_accepted():
+    names = RELEASED.split()
+    assert len(names) == 32
+    with fastpasses.enabled(only=names, skip=names):
+        assert set(names) <= fastpasses.status().keys()
+
+
+def test_every_record_is_its_modules_and_covers_every_stack():
+    pins = [path.read_text() for path in PACKAGE.with_name("requirements").glob("*.txt")]
+    pins = [dict(re.findall(r"^(\w+)==(.+)$", text, re.MULTILINE)) for text in pins]
+    stacks = {", ".join(f"{p} {v[p]}" for p in upstream.PACKAGES) for v in pins if "torch" in v}
+    assert len(stacks) == 4
+    assert records().keys() == upstream.PATHS.keys()
+    import_triggers()
+    for name, record in records().items():
+        module = importlib.import_module(record.module)
+        declared = module.OPTIMIZATION
+        assert (record.summary, record.trigger) == (declared.summary, declared.trigger)
+        assert record.definitions == declared.definitions, name
+        assert record.names == sorted(upstream.names_read(module)), name
+        assert record.current_stacks.keys() == stacks, name
+        assert record.fit.basis == "tested", name
+
+
+def test_no_pinned_name_is_misspelt():
+    import_triggers()
+    for record in records().values():
+        found = [definitions_in(stack["modules"]) for stack in record.stacks.values()]
+        for path in record.definitions:
+            if {digests[path] for digests in found} == {sources.ABSENT}:
+                owner, name, _ = look_up(path)
+                assert hasattr(owner, name), path  # It is inherited.
+
+
+def test_no_large_class_is_pinned_whole():
+    for path in {path for record in records().values() for path in record.definitions}:
+        module, _, name = path.partition(":")
+        for found in name and sources.statements(ast.parse(sources.read(module) or b"").body, name):
+            if isinstance(found, ast.ClassDef):
+                assert found.end_lineno - found.lineno < 80, path
+
+
+def test_a_fault_can_be_planted_in_every_optimization():
+    assert {fault.optimization for fault in faults()} == records().keys()

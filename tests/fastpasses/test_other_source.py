@@ -1,0 +1,206 @@
+"""An install whose source was never tested: staying off, saying so, and `--qualify`."""
+
+import importlib
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import executorch.exir
+import pytest
+
+from fastpasses._engine import qualified, records
+from fastpasses._engine.qualified import NAME
+from tools import upstream
+
+ROOT = Path(upstream.__file__).parents[1]
+SOME_TRIALS = """
+import sys
+from fastpasses.__main__ import main
+from fastpasses._verify import trials
+chosen = [t for t in trials.load()[0] if t.names in [("replay",), ("memory_planning",)]]
+trials.load = lambda: (chosen, {})
+sys.exit(main(["--qualify"]))
+"""
+
+
+class Install:
+    """Links stand for ExecuTorch, except for the files that are edited."""
+
+    def __init__(self, folder):
+        self.folder, self.packages = folder, folder / "packages"
+        real = Path(executorch.exir.__file__).parent
+        shutil.copytree(real, self.packages / "executorch/exir", copy_function=os.symlink)
+        for sibling in set(real.parent.iterdir()) - {real}:
+            (self.packages / "executorch" / sibling.name).symlink_to(sibling)
+
+    def edit(self, file, old, new):
+        path = self.packages / "executorch/exir" / file
+        source = path.read_text()
+        assert old in source
+        path.unlink()
+        path.write_text(source.replace(old, new))
+
+    def edit_harmlessly(self, note="noted"):
+        line = "        args_data, kwargs_data = pytree"
+        self.edit("pass_base.py", line, f"        {note} = 0\n{line}")
+
+    def python(self, *arguments, folder="."):
+        environment = os.environ | {"PYTHONPATH": f"{self.packages}{os.pathsep}{ROOT}"}
+        return subprocess.run(
+            [sys.executable, "-B", *arguments],
+            cwd=self.folder / folder,
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+
+    def status(self, name, folder="."):
+        """Ask without importing torch."""
+        code = f"import fastpasses; fastpasses.enable(); print(fastpasses.status()[{name!r}])"
+        return self.python("-c", code, folder=folder)
+
+
+@pytest.fixture
+def install(tmp_path):
+    return Install(tmp_path)
+
+
+def test_it_stays_off_and_says_so_once(install):
+    install.edit_harmlessly()
+    result = install.python(
+        "-Werror",
+        "-c",
+        "from fastpasses import enable\nenable(only=['lazy_code'])\nenable()\nenable()",
+    )
+    assert result.stderr.count("\n") == 1
+    assert re.search(r"1 optimization stays off.*: replay\. .*fastpasses --qualify", result.stderr)
+    assert "off (the source of executorch.exir.pass_base:_Ex" in install.status("replay").stdout
+    (install.folder / "export.py").write_text("import logging; logging.basicConfig()")
+    assert install.python("-m", "fastpasses", "export.py").stderr == result.stderr
+
+
+@pytest.mark.parametrize("flags", [["--lowerbudget-fast", "-n2"], ["--log-level=ERROR"]])
+def test_pytests_summary_says_so_once(install, flags):
+    install.edit_harmlessly()
+    (install.folder / "test_it.py").write_text(
+        "import pytest\n"
+        "@pytest.mark.fastpasses\n"
+        "@pytest.mark.parametrize('n', range(4))\n"
+        "def test_it(n): pass"
+    )
+    result = install.python("-m", "pytest", "-q", "test_it.py", *flags)
+    assert (result.returncode, result.stdout.count("python -m fastpasses --qualify")) == (0, 1)
+
+
+def test_qualifying_switches_on_what_matches_for_exactly_that_source(install):
+    install.edit_harmlessly()
+    install.edit(
+        "memory_planning.py",
+        "def _does_not_overlap(",
+        "def _does_not_overlap(*args):\n    return False\n\n\ndef _old(",
+    )
+    other = qualified.Entry("torch 9", "replay", "0" * 16, "1" * 16, True)
+    qualified.write(install.folder / NAME, [other])
+    result = install.python("-c", SOME_TRIALS)
+    assert result.returncode == 1, result.stderr
+    assert "\nreplay: qualified\n" in result.stdout
+    assert "\nmemory_planning: refused: in emit.random_lifetimes, result differs" in result.stdout
+    entries = qualified.read(install.folder / NAME)
+    assert other in entries
+    assert str(install.folder) not in (install.folder / NAME).read_text()
+
+    table = install.python("-m", "fastpasses", "--status", folder="packages")
+    rows = {line.split()[0]: line.split()[1:3] for line in table.stdout.splitlines()}
+    assert rows["replay"] == ["on", "qualified"]
+    assert rows["lazy_code"] == ["on", "tested"]
+    assert rows["memory_planning"] == ["off", "untested"]
+
+    install.edit_harmlessly("again")
+    assert "it was qualified on other source" in install.status("replay").stdout
+
+
+def entry_for_replay(install):
+    code = (
+        "from fastpasses._engine import qualified as q, records as r\n"
+        "digest = r.records()['replay'].installed_digest()\n"
+        "q.write(q.location(), [q.Entry('', 'replay', digest, q.own_digest(), True)])"
+    )
+    install.edit_harmlessly()
+    assert install.python("-c", code).returncode == 0
+    return (install.folder / NAME).read_text()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_an_editor_saves_it(install, encoding):
+    text = entry_for_replay(install)
+    (install.folder / NAME).write_text(text, encoding=encoding, newline="\r\n")
+    result = install.status("replay")
+    assert ("qualified, not tested" in result.stdout, result.stderr) == (True, "")
+
+
+def test_another_release_must_be_qualified_again(install):
+    text = entry_for_replay(install).replace(qualified.own_digest(), "0" * 16)
+    (install.folder / NAME).write_text(text)
+    assert "or by another release" in install.status("replay").stdout
+
+
+def test_a_damaged_file_is_named_and_switches_nothing_on(install):
+    text, path = entry_for_replay(install), install.folder / NAME
+    for damaged in (
+        text[:-9],
+        f"<<<<<<< ours\n{text}",
+        "",
+        "[]",
+        text.replace('"format": 1', '"format": 2'),
+        text.replace("true", '"yes"'),
+        text.replace("}\n ]", "}, {}\n ]"),
+    ):
+        assert damaged != text
+        path.write_text(damaged)
+        result = install.status("replay")
+        assert "is not one it was tested against" in result.stdout
+        assert (str(path) in result.stdout, str(path) in result.stderr) == (True, True)
+    refusal = install.python("-m", "fastpasses", "--qualify")
+    assert (refusal.returncode, str(path) in refusal.stderr, path.read_text()) == (2, True, damaged)
+
+
+def test_a_renamed_name_keeps_only_its_optimization_off():
+    code = """if True:
+        import executorch.exir, torch, fastpasses
+        from torch.export import exported_program
+        del exported_program._special_op_to_preserve_cia, torch._C._set_throw_on_mutable_data_ptr
+        with fastpasses.enabled():
+            print(*fastpasses.status().values(), sep="\\n")
+    """
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert re.search(r"decomposition_trace: off .*ImportError.*_special_op_to", result.stdout)
+    assert re.search(r"fake_results: off .*AttributeError.*_set_throw_on", result.stdout)
+    assert "replay: on\n" in result.stdout
+    assert result.stderr.count("fastpasses: fake_results stays off") == 1
+
+
+def test_the_diff_behind_a_mismatch(install):
+    install.edit_harmlessly()
+    result = install.python("-m", "tools.upstream", "diff", "--against", sys.prefix)
+    changed = [line for line in result.stdout.splitlines() if line[:2] in ("# ", "+ ", "- ")]
+    assert changed == ["# replay", "+        noted = 0"]
+
+
+def test_recording_keeps_every_other_stack(tmp_path, monkeypatch):
+    before = records.records()["dead_code"]
+    path = tmp_path / "fx/dead_code.json"
+    path.parent.mkdir()
+    shutil.copy(before.path, path)
+    monkeypatch.setitem(upstream.PATHS, "dead_code", path)
+    optimization = importlib.import_module(before.module).OPTIMIZATION
+    monkeypatch.setattr(optimization, "relies_on", ["torch.fx.graph:Graph.output"])
+    upstream.record("dead_code", "new")
+    after = records.Record(path, **json.loads(path.read_bytes()))
+    assert all(after.stacks[n] == s for n, s in before.stacks.items())
+    assert list(after.current_stacks) == ["new"]

@@ -1,0 +1,122 @@
+"""The faults that are listed by file, and where the tests of each optimization are."""
+
+from __future__ import annotations
+
+EDITS: dict[str, list[tuple[str, str]]] = {
+    "dead_code": [
+        ("insort(unused, orphan)", "unused.append(orphan)"),
+        ("if not node.is_impure():", "if node.op == 'call_function':"),
+    ],
+    "fake_cache": [
+        ("self._verdicts.get(op)", "next(iter(self._verdicts.values()), None)"),
+        ("        and not op._schema.is_mutable\n", ""),
+    ],
+    "fake_history": [
+        ("FUNCTIONS.get(name)", "next(iter(FUNCTIONS.values()), None)"),
+        ("t.view_as(t) for", "t for"),
+    ],
+    "spec_views": [("    if changed:\n        _end_epoch()", "    pass")],
+    "garbage_collection": [("gc.set_threshold(*before)", "pass")],
+    "graph_building": [("args or (), kwargs or {}", "args or (), {}")],
+    "lazy_code": [
+        ("    _sort_lookup_table(self._graph)\n", ""),
+        ("serials.take(1)", "serials.take(0)"),
+        ("serials.starting_at(self.serial), ", ""),
+    ],
+    "_graph_snapshot": [
+        ("id(target) in PRINTABLE", "bool(PRINTABLE)"),
+        ("op, target, (), {}, annotation)", "op, target, (), {}, None)"),
+    ],
+    "provenance": [("history.copy()", "history")],
+    "decomposition_setup": [("kernels | op.py_kernels", "op.py_kernels | kernels")],
+    "decomposition_trace": [
+        ("self.cache_misses == misses", "True"),
+        ("not (known.has_views and self.has_mutation)", "True"),
+        ("    serials.take(first_serial - serials.upcoming())\n", ""),
+        (
+            "key.extend((argument.facts, argument.requires_grad))",
+            "key.extend((argument.facts, None))",
+        ),
+        (
+            "([v.node for v in inputs], storages(v.fake for v in inputs))",
+            "([v.node for v in inputs],)",
+        ),
+        (
+            "([v.node for v in inputs], storages(v.fake for v in inputs))",
+            "(storages(v.fake for v in inputs),)",
+        ),
+    ],
+    "fake_results": [("may_view=func.is_view", "may_view=True")],
+    "plain_tensors": [("subclass, out=out)", "subclass, out=None)")],
+    "replay": [
+        ('state.pop("node_debug_str", None)', "pass"),
+        ('"from_node": [source]', '"from_node": []'),
+    ],
+    "static_shapes": [("known._replace(qparams={})", "known._replace(qparams=None)")],
+    "constant_placeholders": [("if table.has_user_input_before(at):", "if False:")],
+    "_input_table": [("islice(before.items(), rank)", "before.items()")],
+    "sibling_modules": [('"@" in text or "\\n" in text', '"@" in text')],
+    "signature_lookups": [
+        ('_remembered(name, "output_specs")', '_remembered(name, "input_specs")')
+    ],
+    "unused_parameters": [
+        (
+            "copy.deepcopy(ExportGraphSignature(staying, signature.output_specs))",
+            "ExportGraphSignature(staying, signature.output_specs)",
+        )
+    ],
+    "capability_partitioner": [("__getitem__, reverse=True)", "__getitem__)")],
+    "_sweep": [(" or known & (part.name | other.name)", "")],
+    "group_partitioner": [("    self._process_getitem_nodes(partitions, assignment)\n", "")],
+    "delegate_results": [("        serials.take(_recompiles[key])\n", "")],
+    "delegation": [("owner.highest_debug_handle += call.graph is program.graph", "pass")],
+    "attribute_names": [("return {} if runs_foreign_code else reached", "return reached")],
+    "batch_norm_folding": [("    aids=[dead_code.PATCH],\n", "")],
+    "device_lookup": [("return scan(module)", "return patch.stock(module)")],
+    "histogram_search": [("c_float(quantile * total).value", "quantile * total")],
+    "quantizer_patterns": [
+        ("(2 if has_relu else 1)", "1"),
+        ("        torch.randn(shape)\n", "        pass\n"),
+    ],
+    "memory_planning": [("self._split(last + 1)", "self._split(last)")],
+    "serialization": [("        if is_union:", "        if False:")],
+    "arm_decompositions": [("<= {int}:", "!= {str}:")],
+    "arm_permute_constants": [("        *signature.inputs_to_parameters,\n", "")],
+    "permute_regions": [('"permute", "view", ', '"permute", '), ("3 * limit", "limit")],
+    "tosa_results": [(", _describe_specification(spec))", ")")],
+    "xnnpack_caller": [('code.co_name == "to_backend" and', 'code.co_name == "to_edge" and')],
+    "xnnpack_patterns": [
+        ("        _prime(self.build, self.container(build_as_then))\n", ""),
+        ("_aten.any.dim)", "_aten.all.dim)"),
+        ("((1, 3, 4, 4),)", "()"),
+    ],
+}
+
+OWNERS = {
+    "fake_cache": "fake_results",
+    "fake_history": "fake_results",
+    "fake_recipes": "fake_results",
+    "spec_views": "signature_lookups",
+    "_expansions": "decomposition_trace",
+    "_graph_snapshot": "lazy_code",
+    "_input_table": "constant_placeholders",
+    "_sweep": "capability_partitioner",
+}
+"""The optimization whose tests are to catch a fault in a mechanism or a helper."""
+
+TESTS = {
+    "arm_decompositions": "scaling",
+    "attribute_names": "names",
+    "batch_norm_folding": "scaling",
+    "constant_placeholders": "constant_placeholders",
+    "decomposition_trace": "decomposition_trace",
+    "delegate_results": "fake_results",
+    "delegation": "delegation",
+    "device_lookup": "device_lookup",
+    "fake_results": "fake_results",
+    "garbage_collection": "gains",
+    "lazy_code": "lazy_code",
+    "permute_regions": "rewrite_loops",
+    "signature_lookups": "signature_lookups",
+}
+"""The file that is run after an optimization's trials and the tests of keys."""
