@@ -71,8 +71,7 @@ def main(arguments: Sequence[str]) -> int:
             return _fail(f"name a script, or a module after -m\n{_USAGE}")
         case _:
             return _fail(f"can't make sense of: {' '.join(arguments)}\n{_USAGE}")
-    enable()
-    launcher.run(target, rest, is_module=is_module)
+    launcher.run(target, rest, is_module=is_module, ready=enable)
     return 0
 
 

@@ -23,22 +23,38 @@ PACKAGES = ("torch", "executorch", "torchao")
 PATHS = {path.stem: path for path in sorted(records.FOLDER.glob("*/[a-z]*.py"))}
 
 
-def names_read(module: ModuleType, seen: set[str] | None = None) -> set[str]:
-    """Return the attributes of upstream's modules that this module and its helpers name."""
-    seen = set() if seen is None else seen
+def _nodes(module: ModuleType, seen: set[str]) -> Iterator[tuple[ModuleType, ast.AST]]:
+    """Walk the source of this module and of its helpers."""
     seen.add(module.__name__)
-    found = set()
     for node in ast.walk(ast.parse(Path(str(module.__file__)).read_bytes())):
+        yield module, node
         if isinstance(node, ast.ImportFrom) and str(node.module).startswith("fastpasses."):
             for name in {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}:
                 if name in sys.modules and name not in seen:
-                    found |= names_read(sys.modules[name], seen)
-        elif isinstance(node, ast.Attribute):
-            owner = _module_at(node.value, module)
+                    yield from _nodes(sys.modules[name], seen)
+
+
+def names_read(module: ModuleType) -> list[str]:
+    """List the attributes of upstream's modules that it names, each of which must exist."""
+    found = set()
+    for home, node in _nodes(module, set()):
+        if isinstance(node, ast.Attribute):
+            owner = _module_at(node.value, home)
             if owner and owner.__name__.partition(".")[0] in PACKAGES:
                 getattr(owner, node.attr)
                 found.add(f"{owner.__name__}:{node.attr}")
-    return found
+    return sorted(found)
+
+
+def names_imported(module: ModuleType) -> list[str]:
+    return sorted(
+        {
+            f"{node.module}:{alias.name}"
+            for _, node in _nodes(module, set())
+            if isinstance(node, ast.ImportFrom) and str(node.module).partition(".")[0] in PACKAGES
+            for alias in node.names
+        }
+    )
 
 
 def _module_at(node: ast.expr, home: ModuleType) -> ModuleType | None:
@@ -65,7 +81,8 @@ def record(name: str, stack: str) -> None:
         "summary": optimization.summary,
         "trigger": optimization.trigger,
         "definitions": optimization.definitions,
-        "names": sorted(names_read(module)),
+        "names": names_read(module),
+        "imports": names_imported(module),
         "stacks": stacks,
     }
     path.write_text(json.dumps(content, indent=1, sort_keys=True) + "\n", encoding="utf-8")
@@ -95,7 +112,7 @@ def differences(names: list[str], packages: Path) -> Iterator[str]:
     for path, relying in sorted(users.items()):
         module, _, qualname = path.partition(":")
         old, before = _definition(_source_in(packages, module), qualname)
-        new, after = _definition(sources.read(module) or b"", qualname)
+        new, after = _definition(sources.read(sources.source_file(module)) or b"", qualname)
         if old != new:
             yield f"\n# {', '.join(relying)}"
             yield from difflib.unified_diff(

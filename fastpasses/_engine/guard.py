@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import repeat
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from fastpasses._engine.patch import function_of, look_up
@@ -45,6 +45,7 @@ def _is_upstreams(attribute: Any, name: str | None) -> bool:
     return (
         not _is_code(layer)
         or _package(type(layer).__module__) in _PACKAGES
+        or (isinstance(layer, BuiltinFunctionType) and name in (None, layer.__name__))
         or hasattr(type(layer), "__objclass__")  # A method or a slot that is written in C.
     )
 
@@ -59,6 +60,11 @@ def _places(definitions: Iterable[str]) -> Iterator[tuple[str, Any, str, str | N
                 for member, value in list(vars(found).items()):
                     if _is_code(value) and member not in ("__dict__", "__weakref__"):
                         yield f"{path}.{member}", found, member, None
+
+
+def mocked(paths: Iterable[str]) -> list[str]:
+    """List those of these attributes of modules that are someone else's code just now."""
+    return [path for path in paths if not _is_upstreams(look_up(path)[2], None)]
 
 
 class Guard:

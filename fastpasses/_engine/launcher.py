@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import builtins
+import io
 import os
 import pkgutil
 import runpy
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
 
-def run(target: str, arguments: Sequence[str], *, is_module: bool) -> None:
-    """Raise ``SystemExit`` where Python would end with anything but success."""
+def run(
+    target: str, arguments: Sequence[str], *, is_module: bool, ready: Callable[[], object]
+) -> None:
+    """Call ``ready`` once ``sys.path`` is the script's. Raise ``SystemExit`` if it fails."""
     is_archive = not is_module and pkgutil.get_importer(target) is not None
     is_file, path = not (is_module or is_archive), os.path.join(os.getcwd(), target)
     try:
@@ -28,11 +31,13 @@ def run(target: str, arguments: Sequence[str], *, is_module: bool) -> None:
         _look_first_in(path if is_archive else os.path.dirname(os.path.realpath(path)))
     namespace = vars(module := ModuleType("__main__"))
     sys.modules["__main__"], namespace["__builtins__"] = module, builtins
+    ready()
     try:
         if is_file:
             loader = SourceFileLoader("__main__", path)
             namespace.update(__file__=path, __cached__=None, __loader__=loader)
-            exec(compile(source, path, "exec", dont_inherit=True), namespace)
+            compiled = pkgutil.read_code(io.BytesIO(source))
+            exec(compiled or compile(source, path, "exec", dont_inherit=True), namespace)
         else:
             name = target if is_module else "__main__"
             runpy._run_module_as_main(name, is_module)  # type: ignore[attr-defined]

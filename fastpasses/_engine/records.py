@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class Fit:
     needed: bool = True
     problem: str = ""
     """Why it is untested."""
+    is_installed: bool = True
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,11 @@ class Record:
     definitions: list[str]
     names: list[str]
     """The attributes of upstream's modules that its code reads as it runs."""
+    imports: list[str]
+    """Those that it takes once, as it loads."""
     stacks: dict[str, Any]
     """By stack: ``needed``, and by module the digest of its ``file`` and its ``definitions``."""
+    _fits: dict[object, Fit] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -49,10 +53,6 @@ class Record:
     @functools.cached_property
     def module(self) -> str:
         return f"fastpasses._optimizations.{self.path.parent.name}.{self.name}"
-
-    @functools.cached_property
-    def is_installed(self) -> bool:
-        return sources.source_file(self.trigger) is not None
 
     @property
     def current_stacks(self) -> dict[str, Any]:
@@ -67,10 +67,22 @@ class Record:
         found = definitions_in(describe_installed(self.trigger, self.definitions))
         return sources.digest(json.dumps(found, sort_keys=True).encode())
 
-    @functools.cached_property
+    @property
     def fit(self) -> Fit:
-        if not self.is_installed:
-            return Fit("untested", problem=f"{self.trigger} is not installed")
+        """Judged again as each library loads: ``sys.path`` may lead to another copy by then."""
+        loaded = sources.whereabouts("torch", "torchao", "executorch.exir", self.trigger)
+        return self._fits.get(loaded) or self._fits.setdefault(loaded, self._fit())
+
+    def vanished(self) -> list[str]:
+        """List the definitions that every tested stack has, and this install has not."""
+        tested = [definitions_in(stack["modules"]) for stack in self.current_stacks.values()]
+        found = definitions_in(describe_installed(self.trigger, self.definitions))
+        absent = [path for path, digest in found.items() if digest == sources.ABSENT]
+        return [p for p in absent if tested and all(each[p] != sources.ABSENT for each in tested)]
+
+    def _fit(self) -> Fit:
+        if sources.source_file(self.trigger) is None:
+            return Fit("untested", problem=f"{self.trigger} is not installed", is_installed=False)
         entries, damage = qualified.in_force()
         if (tested := self._tested_fit()).basis == "tested":
             return tested
@@ -127,7 +139,7 @@ def describe_installed(trigger: str, definitions: Iterable[str]) -> dict[str, An
     return {
         module: {
             "file": sources.file_digest(module),
-            "definitions": _installed(module, tuple(qualnames)),
+            "definitions": sources.definition_digests(module, tuple(qualnames)),
         }
         for module, qualnames in by_module.items()
     }
@@ -150,9 +162,8 @@ def _changed_definitions(stack: dict[str, Any], package: str) -> list[str]:
         f"{module}:{qualname}".rstrip(":")
         for module, tested in _modules(stack, package)
         if sources.file_digest(module) != tested["file"]
-        for qualname, digest in _installed(module, tuple(tested["definitions"])).items()
+        for qualname, digest in sources.definition_digests(
+            module, tuple(tested["definitions"])
+        ).items()
         if digest != tested["definitions"][qualname]
     ]
-
-
-_installed = functools.cache(sources.definition_digests)

@@ -37,23 +37,39 @@ def source_file(module: str) -> Path | None:
     return None
 
 
-@functools.cache
+def whereabouts(*modules: str) -> tuple[object, ...]:
+    """Return a value that changes when one of these is loaded, perhaps from another folder."""
+    return tuple(
+        getattr(sys.modules.get(name), "__dict__", {}).get("__file__", name in sys.modules)
+        for name in modules
+    )
+
+
 def file_digest(module: str) -> str:
     """Digest the bytes of a module's file: the quick way to recognise a released one."""
-    return digest(source) if (source := read(module)) is not None else ABSENT
+    return _file_digest(source_file(module))
+
+
+@functools.cache
+def _file_digest(path: Path | None) -> str:
+    return digest(source) if (source := read(path)) is not None else ABSENT
 
 
 def definition_digests(module: str, qualnames: Iterable[str]) -> dict[str, str]:
     """Digest each named definition of a module; the empty name stands for all of it."""
+    return _definition_digests(source_file(module), tuple(qualnames))
+
+
+@functools.cache
+def _definition_digests(path: Path | None, qualnames: tuple[str, ...]) -> dict[str, str]:
     try:
-        body = ast.parse(read(module) or b"").body
+        body = ast.parse(read(path) or b"").body
     except (SyntaxError, ValueError):
         return dict.fromkeys(qualnames, "unreadable")
     return {qualname: digest_of(statements(body, qualname)) for qualname in qualnames}
 
 
-def read(module: str) -> bytes | None:
-    path = source_file(module)
+def read(path: Path | None) -> bytes | None:
     try:
         return path.read_bytes() if path else None
     except OSError:

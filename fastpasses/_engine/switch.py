@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from fastpasses._engine import notices
 from fastpasses._engine.applied import Applied
+from fastpasses._engine.guard import mocked
 from fastpasses._engine.import_hook import ImportHook
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.records import Record, records
@@ -50,9 +51,6 @@ class _Switch:
         except BaseException:
             self.close(request)
             raise
-        if not request.on_trial:
-            chosen = (records()[name] for name in request.names)
-            notices.tell_of_untested(r.name for r in chosen if r.is_installed and r.fit.problem)
 
     def close(self, request: _Request) -> None:
         self._requests.remove(request)
@@ -75,6 +73,9 @@ class _Switch:
 
     def _load(self, record: Record) -> None:
         """No digest covers an import, so upstream may have renamed what the module needs."""
+        if record.module not in sys.modules and (held := mocked(record.imports)):
+            self._unloadable[record.name] = _replaced(held)  # It would keep the mock for good.
+            return
         try:
             importlib.import_module(record.module)
             for path in record.names if record.name not in self._applied else ():
@@ -94,16 +95,19 @@ class _Switch:
         with self._lock:
             wanted = self._wanted()
             self._applied.keep_only(wanted)
+            requested = [records()[name] for r in self._requests[-1:] for name in sorted(r.names)]
             ready: dict[str, Optimization] = {}
             awaited = set()
-            for name in sorted(name for name in wanted if name not in self._applied):
-                trigger, optimization = records()[name].trigger, if_loaded(name)
-                if optimization is None or trigger not in sys.modules:
-                    awaited.add(trigger)
-                else:
-                    ready[name] = optimization
+            for record in (record for record in requested if record.name not in self._applied):
+                optimization = if_loaded(record.name)
+                if record.name in wanted and optimization and record.trigger in sys.modules:
+                    ready[record.name] = optimization
+                elif not _has_loaded(record.trigger):
+                    awaited.add(record.trigger)
             self._refused = self._applied.add(ready)
             self._hook.wait_for(frozenset(awaited))
+        left_out = (record for record in requested if record.name not in wanted)
+        notices.tell_of_untested(r.name for r in left_out if r.fit.is_installed and r.fit.problem)
 
     def state(self, record: Record) -> tuple[State, str]:
         name, latest = record.name, self._requests[-1:]
@@ -113,7 +117,7 @@ class _Switch:
                 return "on", ""
             displaced = optimization.guard.displaced
         if displaced:
-            return "off", f"{', '.join(displaced)} is replaced at run time"
+            return "off", _replaced(displaced)
         if problem := self._unloadable.get(name) or record.fit.problem:
             return "off", problem
         if not record.fit.needed:
@@ -123,6 +127,10 @@ class _Switch:
         if name not in latest[0].names:
             return "off", "left out by only= or skip="
         return "off", f"ready for when {record.trigger} is imported"
+
+
+def _replaced(paths: list[str]) -> str:
+    return f"{', '.join(paths)} is replaced at run time"
 
 
 def if_loaded(name: str) -> Optimization | None:

@@ -9,6 +9,7 @@ import torch
 from torch import _C
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, fake_tensor_tls
+from torch.autograd import forward_ad
 from torch.fx import traceback as fx_traceback
 
 from fastpasses._mechanisms import fake_history
@@ -135,6 +136,8 @@ def key_of(call: Call, op: OpOverload | None, context: object = None) -> Key | N
         or fake_tensor_tls.allow_non_fake_inputs_override is not None
         or _C._is_torch_function_mode_enabled()
         or _C._is_any_autocast_enabled()
+        or forward_ad._current_level >= 0
+        or _C._autograd._top_saved_tensors_default_hooks(True) is not None
         # During an export, some kernels leave their name in the current node's annotations.
         or ("custom" in fx_traceback.current_meta and torch.compiler.is_exporting())
     ):

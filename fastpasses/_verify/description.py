@@ -107,7 +107,7 @@ class _Describer:
         facts = [type(tensor).__name__, tensor.dtype, tensor.shape, tensor.stride()]
         facts += [tensor.storage_offset(), tensor.requires_grad, tensor.is_leaf, tensor.device]
         facts += [type(tensor.grad_fn).__name__, getattr(tensor, "constant", None)]
-        facts += [self._number("tensor", id(tensor))]
+        facts += [tensor.is_conj(), tensor.is_neg(), self._number("tensor", id(tensor))]
         facts += [self._number("storage", torch._C._storage_id(tensor))]
         if type(tensor) in (torch.Tensor, torch.nn.Parameter):
             facts.append(hash(repr(tensor.tolist())))

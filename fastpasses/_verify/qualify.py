@@ -22,6 +22,7 @@ class Qualification:
         self.refused = import_triggers()
         """By name, why not."""
         self.unneeded: set[str] = set()
+        self.differed: set[str] = set()
         with on_trial(records().keys() - self.refused.keys()):
             for name, state in status().items():
                 if name in self.refused:
@@ -30,6 +31,8 @@ class Qualification:
                     self.refused[name] = state.reason
                 elif not optimization.needed():
                     self.unneeded.add(name)
+                elif vanished := records()[name].vanished():
+                    self.refused[name] = f"upstream no longer has {', '.join(vanished)}"
 
     @property
     def standing(self) -> list[str]:
@@ -42,35 +45,46 @@ class Qualification:
                 why = unusable.get(records()[name].path.parent.name)
                 self.refused[name] = f"its trials can't be loaded: {why}"
         trials.warm_up()
+        has_lowered = False
         for trial in sorted(everything, key=lambda trial: not trial.names):
             if names := [name for name in self.standing if name in trial.names or not trial.names]:
                 progress(f"trying {trial.title}")
-                self._try(trial, names, progress)
+                if problem := self._try(trial, names):
+                    progress(f"  it shows nothing, as {problem}")
+                has_lowered |= not (problem or trial.names)
+        if not has_lowered:
+            why = ": ".join(
+                filter(None, ["no whole lowering could be compared", unusable.get("lowerings")])
+            )
+            self.refused |= dict.fromkeys(self.standing, why)
 
-    def _try(self, trial: Trial, names: list[str], progress: Callable[[str], object]) -> None:
+    def _try(self, trial: Trial, names: list[str]) -> str:
+        """Refuse whichever of these fail it. Return why it is no evidence for the rest, if so."""
+
         def under(some: list[str]) -> oracle.Side:
             return oracle.sides(trial.run, some, switch=on_trial)[0]
 
+        def differences(side: oracle.Side) -> list[str]:
+            return [part for part in stock.differences(side) if part not in unstable]
+
         stock, fast = oracle.sides(trial.run, [], names, switch=on_trial)
-        if stock.differences(fast) and (unstable := stock.differences(under([]))):
-            problem = f"on stock, two runs differ in {unstable[0]}"
-        else:
-            while differences := stock.differences(fast):
-                culprits = fewest(names, lambda some: bool(stock.differences(under(some))))
-                diff = textwrap.indent(stock.diff(fast, differences[0]), "    ").lstrip()
-                self.refused |= dict.fromkeys(culprits or names, f"in {trial.title}, {diff}")
-                names = [name for name in names if name not in self.refused]
-                fast = under(names) if names else stock
-            problem = stock.error and f"stock fails too: {stock.error.strip().splitlines()[-1]}"
-        if problem:
-            progress(f"  it shows nothing, as {problem}")
+        unstable = stock.differences(under([])) if stock.differences(fast) else []
+        while parts := differences(fast):
+            culprits = fewest(names, lambda some: bool(differences(under(some)))) or names
+            diff = textwrap.indent(stock.diff(fast, parts[0]), "    ").lstrip()
+            self.refused |= dict.fromkeys(culprits, f"in {trial.title}, {diff}")
+            self.differed.update(culprits)
+            names = [name for name in names if name not in self.refused]
+            fast = under(names) if names else stock
+        problem = stock.error and f"it fails on stock: {stock.error.strip().splitlines()[-1]}"
+        problem = f"two runs on stock differ in {unstable[0]}" if unstable else problem
         for name in set(names) & set(trial.names):
+            optimization = if_loaded(name)
             if problem:
                 self.refused[name] = f"{trial.title} shows nothing, as {problem}"
-            elif (
-                not fast.served[name] and (optimization := if_loaded(name)) and optimization.patches
-            ):
+            elif optimization and optimization.patches and not fast.served[name]:
                 self.refused[name] = f"it left all of {trial.title} to stock"
+        return problem
 
 
 def _versions() -> str:
@@ -90,13 +104,19 @@ def qualify(path: Path, earlier: list[qualified.Entry]) -> bool:
         qualification.run(lambda line: print(line, flush=True))
     own, versions = qualified.own_digest(), _versions()
     installed = {name: record.installed_digest() for name, record in records().items()}
-    entries = [e for e in earlier if (e.source, e.fastpasses) != (installed.get(e.name), own)]
+    decided = (records().keys() - qualification.refused.keys()) | qualification.differed
+    outdated = {(name, installed[name], own) for name in decided}
+    entries = [e for e in earlier if (e.name, e.source, e.fastpasses) not in outdated]
     print()
     for name, record in records().items():
         is_tested = record.fit.basis == "tested"
         if name in qualification.refused:
-            print(f"{name}: refused{' (but tested, so it stays on)' * is_tested}: ", end="")
-            print(qualification.refused[name])
+            print(f"{name}: refused: {qualification.refused[name]}")
+            if is_tested and name in qualification.differed:
+                print(
+                    "    Its source is tested, so it stays on. "
+                    f"Use enabled(skip=[{name!r}]), and report this."
+                )
             continue
         needed = name not in qualification.unneeded
         entries.append(qualified.Entry(versions, name, installed[name], own, needed))

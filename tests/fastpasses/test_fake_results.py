@@ -8,10 +8,13 @@ from executorch.exir.delegate import executorch_call_delegate
 from executorch.exir.dialects._ops import ops
 from executorch.exir.lowered_backend_module import LoweredBackendModule
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
 
 import fastpasses
 from fastpasses._verify.trials.tracing import replayed_call as call
 from tests.fastpasses import oracle
+from tests.fastpasses.profiled import calls_of
 
 aten = torch.ops.aten
 
@@ -100,3 +103,29 @@ def test_on_stock_an_alias_follows_the_state_of_torchs_cache():
         x = torch.empty(4, 4)[2:]
         offsets = [aten.copy.default(x, x).storage_offset() for _ in range(2)]
     assert offsets == [8, 0]
+
+
+def test_an_operator_that_writes_to_an_argument_runs_every_time():
+    op = aten._native_batch_norm_legit.default
+    with oracle.only("fake_results"), FakeTensorMode():
+        x, mean, variance = torch.empty(2, 3), torch.empty(3), torch.empty(3)
+        arguments = x, None, None, mean, variance, True, 0.1, 0.1
+        call(op, *arguments)
+        assert calls_of("_cached_dispatch_impl", lambda: call(op, *arguments)) > 0
+
+
+@pytest.mark.parametrize("way", ["checkpoint", "forward mode"])
+def test_other_ways_to_differentiate(way):
+    def thrice(x):
+        return call(aten.sin.default, call(aten.sin.default, call(aten.sin.default, x)))
+
+    def run():
+        with FakeTensorMode():
+            thrice(x := torch.empty(3, requires_grad=True))
+            if way == "checkpoint":
+                checkpoint(thrice, x, use_reentrant=False).sum().backward()
+                return x.grad.shape
+            with forward_ad.dual_level():
+                return forward_ad.unpack_dual(thrice(forward_ad.make_dual(x, x))).tangent.shape
+
+    oracle.assert_same(run, "fake_results")

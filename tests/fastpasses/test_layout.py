@@ -83,7 +83,8 @@ def test_every_record_is_its_modules_and_covers_every_stack():
         declared = module.OPTIMIZATION
         assert (record.summary, record.trigger) == (declared.summary, declared.trigger)
         assert record.definitions == declared.definitions, name
-        assert record.names == sorted(upstream.names_read(module)), name
+        assert record.names == upstream.names_read(module), name
+        assert record.imports == upstream.names_imported(module), name
         assert record.current_stacks.keys() == stacks, name
         assert record.fit.basis == "tested", name
 
@@ -101,7 +102,9 @@ def test_no_pinned_name_is_misspelt():
 def test_no_large_class_is_pinned_whole():
     for path in {path for record in records().values() for path in record.definitions}:
         module, _, name = path.partition(":")
-        for found in name and sources.statements(ast.parse(sources.read(module) or b"").body, name):
+        for found in name and sources.statements(
+            ast.parse(sources.read(sources.source_file(module)) or b"").body, name
+        ):
             if isinstance(found, ast.ClassDef):
                 assert found.end_lineno - found.lineno < 80, path
 

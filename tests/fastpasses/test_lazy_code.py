@@ -1,5 +1,6 @@
 """Code that was put off is the code of the graph as it was, however it is reached."""
 
+import functools
 import operator
 from unittest import mock
 
@@ -9,6 +10,7 @@ from executorch import exir  # noqa: F401  The optimization starts with this mod
 from torch.fx import symbolic_trace
 
 import fastpasses
+from fastpasses._verify.trials._graphs import or_refusal
 from tests.fastpasses import oracle
 
 
@@ -65,3 +67,15 @@ def test_code_that_was_put_off_is_not_made_by_a_later_mock():
         return result, later.code
 
     oracle.assert_same(run, "lazy_code")
+
+
+def test_a_target_that_cannot_be_printed_fails_at_once():
+    def run():
+        module = traced()
+        node = list(module.graph.nodes)[1]
+        for target in (torch.ops.aten.add.Tensor, functools.partial(torch.add)):
+            node.target = target
+            refusal = or_refusal(lambda: module.recompile() and None)
+        return refusal
+
+    assert oracle.assert_same(run, "lazy_code", steps_aside=True).value

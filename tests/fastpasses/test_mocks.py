@@ -85,6 +85,7 @@ def test_a_method_of_a_class_that_is_relied_on_whole():
     [
         (Interpreter, "run_node"),
         (ExportPass.ExportTracer, "create_node"),  # It inherits this one.
+        (torch.fx.Tracer, "create_node"),
         (torch.fx.proxy.TracerBase, "create_proxy"),
     ],
 )

@@ -22,6 +22,7 @@ import sys
 from fastpasses.__main__ import main
 from fastpasses._verify import trials
 chosen = [t for t in trials.load()[0] if t.names in [("replay",), ("memory_planning",)]]
+chosen += [t for t in trials.load()[0] if t.title in sys.argv]
 trials.load = lambda: (chosen, {})
 sys.exit(main(["--qualify"]))
 """
@@ -104,13 +105,15 @@ def test_qualifying_switches_on_what_matches_for_exactly_that_source(install):
         "def _does_not_overlap(*args):\n    return False\n\n\ndef _old(",
     )
     other = qualified.Entry("torch 9", "replay", "0" * 16, "1" * 16, True)
-    qualified.write(install.folder / NAME, [other])
-    result = install.python("-c", SOME_TRIALS)
+    digests = records.records()["tosa_results"].installed_digest(), qualified.own_digest()
+    untried = qualified.Entry("a colleague's", "tosa_results", *digests, True)
+    qualified.write(install.folder / NAME, [other, untried])
+    result = install.python("-c", SOME_TRIALS, "lowerings.a_traced_submodule")
     assert result.returncode == 1, result.stderr
     assert "\nreplay: qualified\n" in result.stdout
     assert "\nmemory_planning: refused: in emit.random_lifetimes, result differs" in result.stdout
     entries = qualified.read(install.folder / NAME)
-    assert other in entries
+    assert {other, untried} <= set(entries)
     assert str(install.folder) not in (install.folder / NAME).read_text()
 
     table = install.python("-m", "fastpasses", "--status", folder="packages")
@@ -204,3 +207,44 @@ def test_recording_keeps_every_other_stack(tmp_path, monkeypatch):
     after = records.Record(path, **json.loads(path.read_bytes()))
     assert all(after.stacks[n] == s for n, s in before.stacks.items())
     assert list(after.current_stacks) == ["new"]
+
+
+def test_nothing_qualifies_without_a_whole_lowering_or_with_a_function_gone(install):
+    install.edit_harmlessly()
+    install.edit("memory_planning.py", "pick_shared_obj", "pick_buffer")
+    result = install.python("-c", SOME_TRIALS)
+    assert "\nreplay: refused: no whole lowering could be compared" in result.stdout
+    assert "\nmemory_planning: refused: upstream no longer has executorch" in result.stdout
+    assert not any(entry.needed for entry in qualified.read(install.folder / NAME))
+
+
+def test_the_source_that_is_judged_is_the_one_that_is_loaded(install):
+    install.edit_harmlessly()
+    (install.folder / "export.py").write_text(
+        "import sys, fastpasses\n"
+        "assert fastpasses.status()['replay'].basis == 'tested'\n"
+        "sys.path.insert(0, 'packages')\n"
+        "import executorch.exir\n"
+        "print(fastpasses.status()['replay'])"
+    )
+    command = [sys.executable, "-B", "-m", "fastpasses", "export.py"]
+    result = subprocess.run(command, cwd=install.folder, capture_output=True, text=True)
+    assert result.stdout.startswith("replay: off (the source of"), result.stderr
+    assert "1 optimization stays off" in result.stderr
+
+
+def test_a_mock_is_not_kept_by_the_first_import():
+    code = """if True:
+        import executorch.exir, fastpasses, torch
+        from unittest import mock
+        from torch.fx.experimental import symbolic_shapes
+        with mock.patch.object(symbolic_shapes, "compute_unbacked_bindings") as spy:
+            with fastpasses.enabled():
+                assert "replaced at run time" in fastpasses.status()["replay"].reason
+        program = torch.export.export(torch.nn.ReLU(), (torch.ones(1),))
+        with fastpasses.enabled():
+            assert fastpasses.status()["replay"].state == "on"
+            executorch.exir.to_edge(program).to_executorch()
+        assert not spy.called
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,7 +13,7 @@ ONLY = ["capability_partitioner", "group_partitioner"]
 
 def test_groups_keep_their_nodes_order():
     """It follows their addresses, so both sides must have the very same graphs."""
-    makers = [random_partitioner(GroupBasedPartitioner, seed) for seed in range(400, 700)]
+    makers = [random_partitioner(GroupBasedPartitioner, seed) for seed in range(300)]
     assert_same(lambda: proposals(makers), "group_partitioner")
 
 

@@ -152,3 +152,11 @@ def test_arms_permute_pass_needs_no_is_param_node():
         state = fastpasses.status()["arm_permute_constants"].state
         assert calls_of("is_param_node", a_reused_permute_pass) == 0
     assert state == ("on" if stock_calls else "not needed")
+
+
+def test_an_edit_of_the_outputs_is_seen():
+    ours = signature()
+    with fastpasses.enabled(only=ONLY):
+        settle(ours)
+        ours.output_specs.append(OutputSpec(OutputKind.USER_OUTPUT, TensorArgument("new"), None))
+        assert ours.user_outputs == ("new",)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.planted_faults.edits import EDITS, OWNERS
+from tools.planted_faults.edits import EDITS, IS_BEFORE_1_6, OWNERS
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,6 +22,7 @@ class Fault:
     title: str
     source: str
     """The whole file, with the fault."""
+    is_before_1_6: bool | None = None
 
     @property
     def optimization(self) -> str:
@@ -40,7 +41,7 @@ def faults() -> Iterator[Fault]:
             if source.count(old) != 1:
                 raise ValueError(f"{relative} must have {old!r} exactly once")
             ast.parse(edited := source.replace(old, new))
-            yield Fault(relative, f"{old} -> {new}", edited)
+            yield Fault(relative, f"{old} -> {new}", edited, IS_BEFORE_1_6.get(old))
         for node in ast.walk(ast.parse(source)):
             for field, blank in _fields(node):
                 title = f"line {field.lineno}: the key lacks {ast.unparse(field)}"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from executorch.exir import to_edge
+from executorch.exir import lowered_backend_module, to_edge
 
 from tools.planted_faults import ROOT, Fault, faults
 from tools.planted_faults.edits import TESTS
@@ -85,6 +85,10 @@ def main() -> int:
     for strict in (False, True):
         to_edge(torch.export.export(torch.nn.ReLU(), (torch.ones(1),), strict=strict))
     chosen = [fault for fault in faults() if fault.optimization in (names or records)]
+    is_older = not hasattr(lowered_backend_module, "_stable_topological_sort_in_place")
+    for other in [fault for fault in chosen if fault.is_before_1_6 is (not is_older)]:
+        print(f"for another stack: {other.path.stem}: {' '.join(other.title.split())}", flush=True)
+        chosen.remove(other)
     running: dict[int, tuple[Fault | None, Path]] = {}
     results = []
     for fault in (None, *chosen):

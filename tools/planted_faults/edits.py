@@ -86,7 +86,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "tosa_results": [(", _describe_specification(spec))", ")")],
     "xnnpack_caller": [('code.co_name == "to_backend" and', 'code.co_name == "to_edge" and')],
     "xnnpack_patterns": [
-        ("        _prime(self.build, self.container(build_as_then))\n", ""),
+        ("        _prime(build, self.container(build_as_then))\n", ""),
         ("_aten.any.dim)", "_aten.all.dim)"),
         ("((1, 3, 4, 4),)", "()"),
     ],
@@ -120,3 +120,10 @@ TESTS = {
     "signature_lookups": "signature_lookups",
 }
 """The file that is run after an optimization's trials and the tests of keys."""
+
+IS_BEFORE_1_6 = {
+    "        *signature.inputs_to_parameters,\n": True,
+    "3 * limit": True,
+    '"permute", "view", ': False,
+}
+"""The edits to code that is reached only before ExecuTorch 1.6, or only from then on."""

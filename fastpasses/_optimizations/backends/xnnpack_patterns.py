@@ -77,8 +77,8 @@ def _prime(cached: Any, value: Any) -> None:
 class Patterns:
     """One pass's pattern graphs."""
 
-    build: Any
-    """Upstream's builder, under ``lru_cache``."""
+    builder: Callable[[], Any]
+    """Looks up upstream's builder, which is under ``lru_cache``."""
     container: type[_Later]
     needs: tuple[Any, ...]
     """Operators that every one of the patterns has."""
@@ -92,7 +92,8 @@ class Patterns:
         return all(id(op) in targets for op in self.needs)
 
     def put_off(self) -> None:
-        if self.build.cache_info().currsize:
+        build = self.builder()
+        if build.cache_info().currsize:
             return
         state, first_serial = torch.get_rng_state(), serials.take(self.recompiles)
         for shape in self.draws:
@@ -101,21 +102,21 @@ class Patterns:
         def build_as_then() -> Any:
             with torch.random.fork_rng(devices=[]), serials.starting_at(first_serial):
                 torch.set_rng_state(state)
-                return self.build.__wrapped__()
+                return build.__wrapped__()
 
-        _prime(self.build, self.container(build_as_then))
+        _prime(build, self.container(build_as_then))
 
 
 _aten = ops.edge.aten
 SDPA = Patterns(
-    sdpa.get_graphs,
+    lambda: sdpa.get_graphs,
     _LaterList,
     needs=(_aten.bmm.default, _aten._softmax.default, _aten.mul.Scalar, _aten.any.dim),
     draws=((8, 16, 32, 64),) * 3,
     recompiles=102,
 )
 BILINEAR = Patterns(
-    bilinear_2d._get_bilinear_2d_graphs,
+    lambda: bilinear_2d._get_bilinear_2d_graphs,
     _LaterDict,
     needs=(_aten.upsample_bilinear2d.vec,),
     draws=((1, 3, 4, 4),),

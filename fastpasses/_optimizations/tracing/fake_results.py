@@ -8,8 +8,9 @@ Later calls get new tensors (see ``fake_history`` for their ``grad_fn``). A view
 where the schema declares one: for any other, torch's cache answers otherwise than its kernel.
 
 Steps aside for symbolic shapes, constants, real tensors other than weights, subclasses, other
-modes, autocast, operators that mutate, are random or depend on data, and custom operators, whose
-fake kernels may read any state. An error is never remembered.
+modes, autocast, forward-mode AD, hooks on saved tensors, operators that mutate, are random or
+depend on data, and custom operators, whose fake kernels may read any state. An error is never
+remembered.
 """
 
 from __future__ import annotations

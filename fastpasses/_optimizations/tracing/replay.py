@@ -331,9 +331,11 @@ OPTIMIZATION = Optimization(
             for method in ("__init__", "proxy")
         ),
         "executorch.exir.pass_base:_leaf_symbolic_snapshot",
-        "torch.fx._symbolic_trace:Tracer.create_arg",
-        "torch.fx.experimental.proxy_tensor:PythonKeyTracer.create_arg",
-        "torch.fx.experimental.proxy_tensor:PythonKeyTracer.create_node",
+        *(
+            f"torch.fx.{tracer}.{method}"
+            for tracer in ("_symbolic_trace:Tracer", "experimental.proxy_tensor:PythonKeyTracer")
+            for method in ("create_arg", "create_node", "create_proxy", "proxy")
+        ),
         "torch.fx.experimental.proxy_tensor:_should_save_eager_input_vals",
         "torch.fx.interpreter:Interpreter._set_current_node",
         "torch.fx.interpreter:Interpreter.fetch_args_kwargs_from_env",

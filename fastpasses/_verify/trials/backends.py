@@ -14,7 +14,7 @@ from executorch.backends.transforms.remove_permutes_around_elementwise_ops impor
 )
 from executorch.exir import EdgeCompileConfig, to_edge, to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops
-from torch import nn
+from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule, Node
@@ -133,6 +133,15 @@ def regions_between_permutes() -> Any:
     found = [instance.call(permute_graph(seed)) for seed in range(300)]
     assert sum(map(bool, found)) > 30
     return found
+
+
+@trial("permute_regions")
+def a_region_that_ends_in_a_flattening() -> Any:
+    def forward(m: Module, x: Tensor) -> Any:
+        return x.permute(0, 2, 1).tanh().view(1, 4).cumsum(1), x.permute(2, 1, 0).tanh()
+
+    edge_program = to_edge(torch.export.export(Module(forward), (torch.ones(1, 4, 1),)))
+    return Regions().call(edge_program.exported_program().graph_module)
 
 
 @trial("tosa_results")

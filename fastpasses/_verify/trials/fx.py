@@ -70,6 +70,7 @@ def code_of_edited_graphs() -> Any:
     results = []
     for use in uses:
         module = symbolic_trace(lambda x: torch.add(x, 2, alpha=3))
+        next(iter(module.graph.nodes)).type = Tensor
         promised = module.recompile()
         module.recompile()
         node = list(module.graph.nodes)[1]

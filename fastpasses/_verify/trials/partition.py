@@ -23,7 +23,7 @@ from fastpasses._verify.trials._graphs import Supports, or_refusal, random_graph
 from fastpasses._verify.trials._models import Module
 from fastpasses._verify.trials._tangles import all_methods, delegated, seeded_partitioner, tangle
 
-_SEEDS = range(400)
+_SEEDS = range(1_200)
 
 
 def random_partitioner(cls: type, seed: int) -> Callable[[], Any]:

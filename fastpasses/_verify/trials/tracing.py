@@ -45,6 +45,7 @@ def calls_that_are_nearly_alike() -> Any:
         calls: list[Any] = [(aten.mul.Tensor, a, b) for a in tensors for b in others if len(a) == 3]
         unary = aten.t.default, aten.clone.default, aten.sin.default
         calls += [(op, a) for a in tensors for op in unary]
+        calls += [(aten._neg_view.default, x), (aten._conj.default, x.cfloat())]
         results = [replayed_call(*arguments) for arguments in calls * 3]
         with torch.no_grad():
             results += [replayed_call(*arguments) for arguments in calls]
@@ -64,6 +65,8 @@ def gradients_of_recalled_results() -> Any:
     return [g if g is None else (g.shape, g.dtype, g.device) for g in (*first, x.grad, scale.grad)]
 
 
+@trial("fake_results")
+@trial("decomposition_trace")
 @trial("fake_results", "decomposition_trace")
 def offsets_and_aliases() -> Any:
     """Torch's cache answers these calls otherwise than their kernels do."""
