@@ -46,6 +46,7 @@ def _qualify() -> int:
         from fastpasses._verify.qualify import qualify
     except ImportError as error:
         return _fail(f"--qualify can't run on this install: {error}")
+    logging.root.addHandler(logging.NullHandler())  # The trials make upstream warn, on purpose.
     return 0 if qualify(path, earlier) else 1
 
 
