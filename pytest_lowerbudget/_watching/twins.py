@@ -66,7 +66,7 @@ class Twins:
         _report(list(self._sources))
 
     def imported(self, module: str, origin: str | None) -> None:
-        if origin and self._sources:
+        if origin and any(source.file for source in self._sources):
             file = os.path.realpath(origin)
             if sources := [s for s in self._sources if s.file == file and s.module != module]:
                 heap.forget_all()
@@ -95,7 +95,7 @@ class Twins:
             self._watcher.missed(source.name, "its file was run in mid-test, by exec()")
 
     def _defined_by(self, code: CodeType) -> list[_Source]:
-        if not os.path.isfile(code.co_filename):
+        if code.co_filename.startswith("<") or not os.path.isfile(code.co_filename):
             return []
         file, defined = os.path.realpath(code.co_filename), set(map(qualname, inside(code)))
         return [
