@@ -28,6 +28,7 @@ from pytest_lowerbudget._profile.listeners import Listeners
 from pytest_lowerbudget._profile.model import LineKind
 from pytest_lowerbudget._profile.scans import Scans
 from pytest_lowerbudget._profile.timeline import Account, Timeline
+from pytest_lowerbudget._watching import audit
 
 COLLECTION = "(garbage collection)"
 PROFILER = "(the profiler)"
@@ -136,7 +137,12 @@ class Sampler:
         else:
             if thread == threading.main_thread().ident:
                 return []  # The script has not begun, or is over.
-        return stack[bool(stack) and stack[0].f_code is self._collecting.__code__ :]
+        # C code calls these two, so they are where its long calls first let go of the GIL.
+        is_called_back = stack and stack[0].f_code in (
+            self._collecting.__code__,
+            audit.on_event.__code__,
+        )
+        return stack[bool(is_called_back) :]
 
     def _book(self, samples: Samples, stack: list[FrameType], seconds: float) -> None:
         functions = list(map(self._functions.of, stack))
