@@ -19,6 +19,9 @@ from operator import attrgetter, methodcaller
 from types import CodeType, FrameType
 from typing import Any, cast
 
+_COLLECTS_IN_C = sys.version_info < (3, 12)
+"""Any allocation may then start a collection, and one inside ``_current_frames`` can crash it."""
+
 _OF_AN_OBJECT = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)
 _READERS: list[Callable[[Any], Any]] = [
     _OF_AN_OBJECT(("PyLong_FromVoidPtr", ctypes.pythonapi)),
@@ -47,9 +50,9 @@ def copy_of(thread: int) -> list[tuple[int, FrameType]]:
     was_collecting: list[bool] = []
     callers = accumulate(chain(starmap(frames.pop, [()]), repeat("f_back")), getattr)
     steps = chain(
+        map(was_collecting.append, _later(gc.isenabled) if _COLLECTS_IN_C else ()),
+        starmap(gc.disable, compress([()], was_collecting)),
         map(frames.append, map(methodcaller("get", thread), _later(sys._current_frames))),
-        map(was_collecting.append, _later(gc.isenabled)),
-        _later(gc.disable),
         _later(frames.extend, takewhile(bool, callers)),
         _later(rows.extend, zip(*(map(read, frames) for read in _READERS), strict=True)),
         _later(frames.clear),

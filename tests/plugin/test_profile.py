@@ -453,7 +453,7 @@ def test_a_profile_is_not_compared_with_a_report(suite):
 def test_a_sample_keeps_nothing_of_the_scripts_alive(profile):
     """Torch traces another graph when a tensor outlives the function that made it."""
     result = profile("""
-        import gc, weakref
+        import weakref
 
         class Tensor:
             pass
@@ -468,9 +468,26 @@ def test_a_sample_keeps_nothing_of_the_scripts_alive(profile):
                 return deep(levels - 1)
             end = time.monotonic() + 1
             while time.monotonic() < end:
-                assert make()() is None and gc.isenabled()
+                assert make()() is None
 
         deep(800)
     """)
     assert result.data["exit_code"] == 0
     assert any(line["function"] == "make" for row in result.rows.values() for line in row["lines"])
+
+
+def test_a_sample_survives_constant_garbage_collection(profile):
+    result = profile("""
+        import gc, threading
+
+        def deep(levels):
+            return [deep(levels - 1)] if levels else []
+
+        main = threading.get_ident()
+        gc.callbacks.append(lambda *_: threading.get_ident() == main or time.sleep(0.001))
+        gc.set_threshold(1)
+        end = time.monotonic() + 2
+        while time.monotonic() < end:
+            deep(900)
+    """)
+    assert result.data["exit_code"] == 0
