@@ -11,7 +11,7 @@ import gc
 import os
 import sys
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -74,6 +74,8 @@ class Sampler:
         self._scans, self._functions = scans, functions
         self._process = psutil.Process()
         self._collecting_since = 0.0
+        self._taken: deque[tuple[Account, list[FrameType], float, tuple[int, int]]] = deque()
+        """Booking a stack can take many turns of the GIL, so the other thread does that."""
         self._collected = 0.0
         """The part of ``collection_seconds`` that the samples have been told of."""
 
@@ -92,6 +94,10 @@ class Sampler:
         finally:
             gc.callbacks[:] = [each for each in gc.callbacks if each != self._collecting]
             sys.setswitchinterval(interval)
+            try:
+                self._book_taken()
+            except Exception as error:
+                on_error(error)
 
     def bytes_in_use(self) -> int:
         return self._process.memory_info().rss
@@ -111,6 +117,7 @@ class Sampler:
         account.peak_bytes = max(account.peak_bytes, in_use)
         for tick in self.on_tick:
             tick(in_use)
+        self._book_taken()
 
     def _sample(self, seconds: float) -> None:
         account = self._timeline.current
@@ -121,8 +128,13 @@ class Sampler:
         samples.seconds += seconds
         samples.lines["innermost", COLLECTION] += collected
         if stack := self._stack():
-            self._book(samples, stack, seconds - collected)
-            self._scans.sample(account, stack, seconds - collected)
+            self._taken.append((account, stack, seconds - collected, self._listeners.last_spawn))
+
+    def _book_taken(self) -> None:
+        while self._taken:
+            account, stack, seconds, last_spawn = self._taken.popleft()
+            self._book(self.samples[account], stack, seconds, last_spawn)
+            self._scans.sample(account, stack, seconds)
 
     def _stack(self) -> list[FrameType]:
         """List the frames of the current stage or pass, innermost first."""
@@ -144,12 +156,14 @@ class Sampler:
         )
         return stack[bool(is_called_back) :]
 
-    def _book(self, samples: Samples, stack: list[FrameType], seconds: float) -> None:
+    def _book(
+        self, samples: Samples, stack: list[FrameType], seconds: float, last_spawn: tuple[int, int]
+    ) -> None:
         functions = list(map(self._functions.of, stack))
         if any(function.name.startswith(_LISTENING) for function in functions):
             samples.lines["innermost", PROFILER] += seconds
             return
-        is_at_spawn = (id(stack[0].f_code), stack[0].f_lasti) == self._listeners.last_spawn
+        is_at_spawn = (id(stack[0].f_code), stack[0].f_lasti) == last_spawn
         if is_at_spawn or any(function.name.startswith(_WAITS) for function in functions[:8]):
             samples.waiting += seconds
         if not functions[0].owner:
