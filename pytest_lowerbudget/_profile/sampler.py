@@ -76,6 +76,7 @@ class Sampler:
         self._collecting_since = 0.0
         self._taken: deque[tuple[Account, list[FrameType], float, tuple[int, int]]] = deque()
         """Booking a stack can take many turns of the GIL, so the other thread does that."""
+        self._held_up = 0.0
         self._collected = 0.0
         """The part of ``collection_seconds`` that the samples have been told of."""
 
@@ -120,14 +121,17 @@ class Sampler:
         self._book_taken()
 
     def _sample(self, seconds: float) -> None:
-        account = self._timeline.current
+        start, account, stack = perf_counter(), self._timeline.current, self._stack()
+        # Long calls into C can hold this thread up as it looks. That time is theirs too.
+        held_up = perf_counter() - start
+        seconds, self._held_up = seconds - self._held_up + held_up, held_up
         self._end_collection()  # This thread gets its turn just before the collector's last word.
         collected = min(self.collection_seconds - self._collected, seconds)
         self._collected = self.collection_seconds
         samples = self.samples[account]
         samples.seconds += seconds
         samples.lines["innermost", COLLECTION] += collected
-        if stack := self._stack():
+        if stack:
             self._taken.append((account, stack, seconds - collected, self._listeners.last_spawn))
 
     def _book_taken(self) -> None:

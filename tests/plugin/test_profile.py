@@ -87,7 +87,7 @@ def test_the_users_line_comes_first_and_a_call_into_c_counts(profile, suite):
         import fractions, json
 
         def work():
-            while time.process_time() < start + 0.5:
+            while time.process_time() < start + 1:
                 sum(range(3_000_000))  # holds the GIL
             time.sleep(0.1)
             for _ in range(20_000): fractions.Fraction("1/3")
@@ -97,7 +97,7 @@ def test_the_users_line_comes_first_and_a_call_into_c_counts(profile, suite):
     """)
     first, *others = run.rows["Slow"]["lines"]
     assert first["where"] == line_of(suite, "holds the GIL")
-    assert (first["kind"], first["function"], first["seconds"] > 0.2) == ("user", "work", True)
+    assert (first["kind"], first["function"], first["seconds"] > 0.4) == ("user", "work", True)
     assert any(line["where"].startswith("fractions.py:") for line in others)
     assert first["where"] in run.output
 
