@@ -82,6 +82,7 @@ class Sampler:
 
     @contextmanager
     def running(self, on_error: Callable[[Exception], None]) -> Iterator[None]:
+        stacks.keep_the_gil_in(audit.on_event)
         interval = sys.getswitchinterval()
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.callbacks.append(self._collecting)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import opcode
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -37,6 +38,17 @@ class _Copy:
     f_lineno: int | None
     f_lasti: int
     f_back: _Copy | None
+
+
+def keep_the_gil_in(hook: Any) -> None:
+    """From Python 3.14, a call through ctypes runs the audit hooks too.
+
+    Ours passes over that event with no call and no loop, so only its first instruction could give
+    up the GIL. With the operand that means "back from an await", it does not.
+    """
+    code = hook.__code__
+    if sys.version_info >= (3, 13) and code.co_code[:2] == bytes([opcode.opmap["RESUME"], 0]):
+        hook.__code__ = code.replace(co_code=code.co_code[:1] + b"\x03" + code.co_code[2:])
 
 
 def _later(function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
