@@ -28,6 +28,10 @@ def pytest_configure(config: pytest.Config) -> None:
     phases = Phases(config, settings)
     config.pluginmanager.register(phases, "lowerbudget-phases")
     config.pluginmanager.register(Notices(config), "lowerbudget-notices")
+    if hasattr(config, "workerinput"):
+        from pytest_lowerbudget._pytest import receiver
+
+        receiver.hide(config)
     if settings.counting:
         from pytest_lowerbudget._pytest import collection, controller, sender, transport
 

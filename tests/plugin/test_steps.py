@@ -196,3 +196,34 @@ def test_a_pass_answers_for_its_building_and_its_managers_work(suite):
         def test_marker_passes(): lower(Double, Scan, n=40)
     """)
     suite.run().assert_as_named()
+
+
+def test_a_message_to_an_xdist_worker_is_no_step(suite):
+    suite.write(
+        """
+        import time
+
+        def pytest_runtest_logstart():  # In the controller, as the test begins.
+            for node in nodes:
+                for _ in range(20):
+                    time.sleep(0.05)
+                    node.sendcommand("runtests", indices=[])
+
+        def pytest_testnodeready(node):
+            nodes.append(node)
+
+        nodes = []
+        """,
+        "conftest.py",
+    )
+    suite.write(
+        """
+        import time
+
+        def test_idle_passes():
+            with count_calls("steps") as calls:
+                time.sleep(2)
+            assert calls["steps"] == 0
+        """
+    )
+    suite.run("-p", "xdist.plugin", "-n", "1").assert_as_named()
