@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,24 +13,35 @@ from executorch.backends.arm.quantizer import TOSAQuantizer
 from executorch.backends.arm.quantizer import get_symmetric_quantization_config as tosa_config
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
+from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import XNNPACKQuantizer
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     get_symmetric_quantization_config as xnnpack_config,
 )
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
-from torch.export import ExportedProgram
+from torch.export import Dim
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from benchmarks import models
+from benchmarks import language_model, models
 
 Stage = Callable[[str], AbstractContextManager[object]]
 
-CASES = [f"{model}-{backend}" for backend in ("xnnpack", "tosa") for model in models.MODELS] + [
-    f"{model}-{backend}-int8"
-    for backend in ("xnnpack", "tosa")
-    for model in ("resnet18", "conformer")
-]
+FLOOR = "torch.export"
+"""The stage that runs inside a language model's, and that fastpasses can do little about."""
+
+_STATIC_MODELS = ("resnet18", "mobilenet", "deit", "conformer", "qwen")
+GROUPS = {
+    "static": [
+        *(f"{model}-{backend}" for backend in ("xnnpack", "tosa") for model in _STATIC_MODELS),
+        *(f"{m}-{b}-int8" for b in ("xnnpack", "tosa") for m in ("resnet18", "conformer")),
+    ],
+    "dynamic": ["qwen-xnnpack-dynamic", "bert-xnnpack-dynamic"],
+    "other": ["qwen-xnnpack-methods", "conformer-vulkan"],
+    "language": ["llm-8-float", "llm-8"],
+    "long": ["llm-135m"],
+}
+CASES = [case for cases in GROUPS.values() for case in cases]
 
 
 def _quantizer(backend: str) -> Any:
@@ -40,19 +53,40 @@ def _quantizer(backend: str) -> Any:
 def _partitioner(backend: str, int8: bool) -> Any:
     if backend == "xnnpack":
         return XnnpackPartitioner()
+    if backend == "vulkan":
+        return VulkanPartitioner()
     return TOSAPartitioner(TosaCompileSpec("TOSA-1.0+INT" if int8 else "TOSA-1.0+FP"))
 
 
-def export(case: str) -> ExportedProgram:
-    """Build a case's model and export it."""
-    return torch.export.export(*models.build(case.split("-")[0]))
+def export(case: str) -> Any:
+    """Do the part of a case that is not timed, and return what ``lower`` takes."""
+    if case in language_model.SHAPES:
+        folder = tempfile.TemporaryDirectory()
+        return language_model.configure(case, Path(folder.name)), folder
+    model, inputs = models.build(case.split("-")[0])
+    if case.endswith("-methods"):
+        one_token = (inputs[0][:, :1].clone(),)
+        return {
+            "prefill": torch.export.export(model, inputs),
+            "decode": torch.export.export(model, one_token),
+        }
+    length = ({1: Dim("length", min=2, max=128)},) if case.endswith("-dynamic") else None
+    return torch.export.export(model, inputs, dynamic_shapes=length)
 
 
-def lower(case: str, program: ExportedProgram, stage: Stage) -> bytes:
+def _lower_language_model(config: Any, stage: Stage) -> bytes:
+    with stage("export_llama"):
+        language_model.export(config, lambda: stage(FLOOR))
+    return Path(config.export.output_name).read_bytes()
+
+
+def lower(case: str, program: Any, stage: Stage) -> bytes:
     """Lower a case's program and return the ``.pte``. Each timed step runs in ``stage(name)``."""
-    _, backend, *int8 = case.split("-")
-    inputs, _ = program.example_inputs
+    if case in language_model.SHAPES:
+        return _lower_language_model(program[0], stage)
+    backend, int8 = case.split("-")[1], case.endswith("-int8")
     if int8:
+        inputs, _ = program.example_inputs
         module = program.module(check_guards=False)
         with stage("prepare"):
             module = prepare_pt2e(module, _quantizer(backend))
@@ -64,7 +98,7 @@ def lower(case: str, program: ExportedProgram, stage: Stage) -> bytes:
     with stage("lower"):
         edge = to_edge_transform_and_lower(
             program,
-            partitioner=[_partitioner(backend, bool(int8))],
+            partitioner=[_partitioner(backend, int8)],
             compile_config=EdgeCompileConfig(_check_ir_validity=backend == "xnnpack" and not int8),
         )
     with stage("emit"):

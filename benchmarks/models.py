@@ -66,6 +66,17 @@ def _conformer() -> Example:
     return _FirstOutput(encoder), (torch.randn(1, 64, 144),)
 
 
+def _bert() -> Example:
+    config = transformers.BertConfig(
+        vocab_size=4096,
+        hidden_size=256,
+        intermediate_size=1024,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+    )
+    return _FirstOutput(transformers.BertModel(config)), (torch.randint(4096, (1, 32)),)
+
+
 def _qwen() -> Example:
     config = transformers.Qwen3Config(
         vocab_size=4096,
@@ -86,12 +97,13 @@ MODELS: dict[str, Callable[[], Example]] = {
     "deit": _deit_tiny,
     "conformer": _conformer,
     "qwen": _qwen,
+    "bert": _bert,
 }
 
 
 def import_all() -> None:
     """Load the model library's code, which it otherwise does on first use."""
-    for family in ("ResNet", "MobileNetV2", "DeiT", "Wav2Vec2Conformer", "Qwen3"):
+    for family in ("ResNet", "MobileNetV2", "DeiT", "Wav2Vec2Conformer", "Qwen3", "Bert"):
         getattr(transformers, f"{family}Model")
 
 

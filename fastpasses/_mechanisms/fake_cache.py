@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,14 +10,17 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, fake_tensor_tls
 from torch.autograd import forward_ad
 from torch.fx import traceback as fx_traceback
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from fastpasses._mechanisms import fake_history
+from fastpasses._mechanisms import fake_history, lazy_facts, purity, symbols
 from fastpasses._mechanisms.fake_history import Call
 from fastpasses._mechanisms.fake_recipes import Indescribable, Recipe, describe
 from fastpasses._mechanisms.table import Table
 
 _FAKES = "torch._subclasses.fake_tensor"
 RELIES_ON = [
+    *purity.RELIES_ON,
+    *symbols.RELIES_ON,
     "executorch.exir.dialects.backend._ops:BackendOpOverload.__init__",
     "executorch.exir.dialects.edge._ops:EdgeOpOverload.__init__",
     # What a recipe does in their place.
@@ -36,13 +38,6 @@ RELIES_ON = [
     f"{_FAKES}:_validate_and_convert_non_fake_tensors",
 ]
 
-PURE_NAMESPACES = ("aten", "prims", "quantized_decomposed", "dim_order_ops")
-_IMPURE_TAGS = (
-    torch.Tag.data_dependent_output,
-    torch.Tag.dynamic_output_shape,
-    torch.Tag.inplace_view,
-    torch.Tag.nondeterministic_seeded,
-)
 _FAKE = _C._TorchDispatchModeKey.FAKE
 _PRE_DISPATCH = _C.DispatchKey.PreDispatch
 # Operators that take weights, and whose results are never views of them.
@@ -54,19 +49,11 @@ _ON_WEIGHTS = frozenset(
     )
 )
 _ONLY_FAKE = {FakeTensor}
+_NEW, _SEEN = "new", "seen"
+
+MEMORIES = fake_history.FUNCTIONS, purity.VERDICTS, symbols.SYMBOLS
 
 Key = tuple[Any, ...]
-
-
-def is_pure(op: OpOverload, namespaces: Sequence[str] = PURE_NAMESPACES) -> bool:
-    """Whether the operator's fake result follows from its arguments' metadata."""
-    return (
-        op.namespace in namespaces
-        and not op._schema.is_mutable
-        and not any(tag in op.tags for tag in _IMPURE_TAGS)
-        and op not in FakeTensorMode.lift_fns
-        and op is not torch.ops.prims.as_strided.default
-    )
 
 
 def lone_fake_mode() -> FakeTensorMode | None:
@@ -92,40 +79,46 @@ def _converts(mode: FakeTensorMode, op: OpOverload | None, inputs: list[torch.Te
 
 
 class ResultCache:
-    """Remembers results of the operators that ``is_pure`` accepts."""
+    """Remembers results by the keys that ``key_of`` gives."""
 
-    def __init__(self, is_pure: Callable[[OpOverload], bool], capacity: int = 20_000) -> None:
-        self._is_pure = is_pure
-        self._recipes: Table[Key, Recipe | None] = Table(capacity)
-        self._verdicts: Table[OpOverload, bool] = Table()
-        self.memories = self._recipes, self._verdicts, fake_history.FUNCTIONS
-
-    def accepts(self, op: Any) -> bool:
-        """Whether calls of ``op`` may be remembered."""
-        if type(op) is not OpOverload:
-            return False
-        verdict = self._verdicts.get(op)
-        return self._verdicts.keep(op, self._is_pure(op)) if verdict is None else verdict
+    def __init__(self, capacity: int = 20_000) -> None:
+        self._recipes: Table[Key, Recipe | str | None] = Table(capacity)
+        self.memories = self._recipes, *MEMORIES
 
     def recall(self, key: Key | None, call: Call) -> Any:
         """Return new tensors like those that were remembered; None if there are none."""
-        recipe = key and self._recipes.get(key)
-        return recipe.make(call) if recipe else None
+        if key is None:
+            return None
+        recipe = self._recipes.get(key, _NEW)
+        if type(recipe) is Recipe and (recipe.habit is None or recipe.habit.repeat(call.inputs)):
+            return recipe.make(call)
+        if call.sizes and recipe is _NEW:  # It is unlikely to be settled, and may not come again.
+            self._recipes.keep(key, _SEEN)
+        elif recipe is not None:
+            call.progress = symbols.progress(call.mode)
+            call.habit = lazy_facts.Habit(call.inputs) if call.sizes else None
+        return None
 
     def remember(self, key: Key | None, call: Call, result: Any, may_view: bool = False) -> None:
-        """Keep a recipe for ``result``, if one makes exactly that.
+        """Keep a recipe for the ``result`` of a call that was not recalled, if one makes just that.
 
         Above the dispatcher a view also needs autograd's record of its base, which no recipe makes.
         """
-        if key is not None and key not in self._recipes:
-            try:
-                self._recipes.keep(key, Recipe(result, call, may_view))
-            except Indescribable:
-                self._recipes.keep(key, None)
+        if key is None or call.progress is None or (call.sizes and not _is_settled(key, call)):
+            return
+        try:
+            self._recipes.keep(key, Recipe(result, call, may_view))
+        except Indescribable:
+            self._recipes.keep(key, None)
+
+
+def _is_settled(key: Key, call: Call) -> bool:
+    again = Call(call.function, call.args, call.kwargs, call.mode, [])
+    return call.progress == symbols.progress(call.mode) and key == key_of(again, *key[:2])
 
 
 def key_of(call: Call, op: OpOverload | None, context: object = None) -> Key | None:
-    """Describe a call, and fill in its ``inputs``; None if a key can't hold all it depends on."""
+    """Describe a call, and fill in its lists; None if a key can't hold all that it depends on."""
     mode = call.mode
     if (
         type(mode) is not FakeTensorMode
@@ -145,7 +138,6 @@ def key_of(call: Call, op: OpOverload | None, context: object = None) -> Key | N
     key = [
         op,
         context,
-        op and len(op.py_kernels),  # Export overrides composite operators for a while.
         _C._len_torch_dispatch_stack(),
         _C._dispatch_tls_local_include_set().raw_repr(),
         _C._dispatch_tls_local_exclude_set().raw_repr(),
@@ -161,12 +153,16 @@ def key_of(call: Call, op: OpOverload | None, context: object = None) -> Key | N
         mode.shape_env and mode.shape_env.settings,
     ]
     try:
-        describe(call.args, mode, key, call.inputs)
+        describe(call.args, mode, key, call.inputs, call.sizes)
         if call.kwargs:
             key += call.kwargs
-            describe(call.kwargs.values(), mode, key, call.inputs)
+            describe(call.kwargs.values(), mode, key, call.inputs, call.sizes)
     except Indescribable:
         return None
     if not set(map(type, call.inputs)) <= _ONLY_FAKE and not _converts(mode, op, call.inputs):
         return None
+    if call.sizes:
+        if get_proxy_mode() is not None:  # It would record the kernel's sums.
+            return None
+        key.append(symbols.situation(mode.shape_env, call.sizes))
     return tuple(key)

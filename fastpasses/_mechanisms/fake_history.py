@@ -7,7 +7,7 @@ makes the call that was saved, and has autograd differentiate that.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -31,6 +31,11 @@ class Call:
     mode: FakeTensorMode
     inputs: list[Any]
     """The tensors among the arguments, in order."""
+    sizes: list[Any] = field(default_factory=list)
+    """The node of each symbolic number in the arguments, in order."""
+    progress: object = None
+    habit: Any = None
+    """These two are noted before a call on symbolic sizes that may be remembered."""
 
 
 def attach(fake: FakeTensor, name: str, call: Call, position: int) -> FakeTensor:

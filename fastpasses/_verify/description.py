@@ -1,7 +1,7 @@
 """Turning whatever a trial returns into plain data.
 
 Beyond what ``verify()`` compares, it looks inside every graph: names, arguments with their types,
-users, metadata, which values share storage, and the generated code.
+users, metadata, which values share storage or a symbolic size, and the generated code.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ def _parts(name: str, result: Any) -> Iterator[tuple[str, object]]:
 
 
 class _Describer:
-    """Turns values into plain data, numbering tensors and storages so that sharing shows."""
+    """Turns values into plain data, numbering tensors, storages and sizes so that sharing shows."""
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[str, int], int] = {}
@@ -88,6 +88,8 @@ class _Describer:
     def __call__(self, value: Any) -> object:
         if isinstance(value, torch.Tensor):
             return self._tensor(value)
+        if isinstance(value, torch.SymInt):
+            return f"{value} {self._number('size', id(value.node))}"
         if isinstance(value, Node):
             return f"%{value.name}"
         if isinstance(value, NodeSource):
@@ -105,6 +107,8 @@ class _Describer:
 
     def _tensor(self, tensor: torch.Tensor) -> str:
         facts = [type(tensor).__name__, tensor.dtype, tensor.shape, tensor.stride()]
+        numbers = *tensor.shape, *tensor.stride(), tensor.storage_offset()
+        facts += [self(number) for number in numbers if type(number) is not int]
         facts += [tensor.storage_offset(), tensor.requires_grad, tensor.is_leaf, tensor.device]
         facts += [type(tensor.grad_fn).__name__, getattr(tensor, "constant", None)]
         facts += [tensor.is_conj(), tensor.is_neg(), self._number("tensor", id(tensor))]

@@ -12,7 +12,7 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
-from torch._ops import HigherOrderOperator, OpOverloadPacket
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.fx import Graph, Node
 from torch.fx.graph import CodeGen, _PyTreeCodeGen, inplace_methods, magic_methods
 from torch.fx.immutable_collections import immutable_dict, immutable_list
@@ -168,6 +168,8 @@ def _values_print(values: Iterable[Any]) -> bool:
             inner = value.items()
         elif kind is slice:
             inner = (value.start, value.stop, value.step)
+        elif kind is OpOverload and (id(value) in PRINTABLE or _call_prints(value, ())):
+            continue  # It is named as the target of a call is.
         else:
             return False
         if not _values_print(inner):

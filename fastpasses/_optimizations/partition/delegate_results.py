@@ -6,7 +6,7 @@ results are remembered as in ``fake_results``. The key is the whole program as i
 operators, arguments, signature and the metadata of its tensors, so an edit is noticed and the
 identical layers of a model share one entry.
 
-Steps aside where ``fake_results`` does, and for control flow, mutation and range constraints.
+Steps aside where ``fake_results`` does, and for control flow and mutation.
 """
 
 from __future__ import annotations
@@ -28,30 +28,32 @@ from fastpasses._mechanisms import serials
 from fastpasses._mechanisms.fake_cache import (
     RELIES_ON,
     ResultCache,
-    is_pure,
     key_of,
     lone_fake_mode,
 )
 from fastpasses._mechanisms.fake_history import Call
 from fastpasses._mechanisms.fake_recipes import Indescribable, describe
 from fastpasses._mechanisms.operators import EDGE_OPERATORS
+from fastpasses._mechanisms.purity import footing
 from fastpasses._mechanisms.table import Table
 
 _DELEGATE = "torch._higher_order_ops.executorch_call_delegate"
 _run = Patch(f"{_DELEGATE}:call_delegate_cpu")
 
-_cache = ResultCache(is_pure, capacity=256)  # A key is as large as a graph.
+_PLUMBING = (operator.getitem, operator.add, operator.sub, operator.mul, operator.floordiv)
+_cache = ResultCache(capacity=256)  # A key is as large as a graph.
 _recompiles: Table[tuple[Any, ...], int] = Table(capacity=256)
 
 
 def _describe_program(program: Any, mode: Any) -> tuple[Any, ...]:
     """Return all that the program's fake results depend on, beside its inputs."""
-    if type(program) is not ExportedProgram or program.range_constraints:
+    if type(program) is not ExportedProgram:
         raise Indescribable
     signature = program.graph_signature
     if any(spec.kind is not OutputKind.USER_OUTPUT for spec in signature.output_specs):
         raise Indescribable
     key: list[Any] = [str(program.call_spec), program.example_inputs is None]
+    key += program.range_constraints.items()
     tensors = {**program.state_dict, **program.constants}
     positions: dict[Node, int] = {}
     specs = iter(signature.input_specs)
@@ -62,15 +64,16 @@ def _describe_program(program: Any, mode: Any) -> tuple[Any, ...]:
                 raise Indescribable
             is_input = spec.kind is InputKind.USER_INPUT
             value = node.meta.get("val") if is_input else tensors.get(spec.target)
-            if not isinstance(value, torch.Tensor):
+            if not isinstance(value, (torch.Tensor, torch.SymInt)):
                 raise Indescribable
             key.append(spec.kind)
-            describe([value], value.fake_mode if type(value) is FakeTensor else mode, key, [])
+            describe([value], value.fake_mode if type(value) is FakeTensor else mode, key, [], [])
         else:
             op = node.target._op if type(node.target) in EDGE_OPERATORS else node.target
-            if not (node.op == "output" or op is operator.getitem or _cache.accepts(op)):
+            is_plumbing = node.op == "output" or op in _PLUMBING
+            if (context := is_plumbing or footing(op)) is None:
                 raise Indescribable
-            key += (op, *node.kwargs)
+            key += (op, context, *node.kwargs)
             _describe_arguments((node.args, tuple(node.kwargs.values())), positions, mode, key)
         positions[node] = len(positions)
     return tuple(key)
@@ -83,8 +86,10 @@ def _describe_arguments(values: Any, positions: dict[Node, int], mode: Any, key:
             key += (Node, positions.get(value))
         elif isinstance(value, (tuple, list)):
             _describe_arguments(value, positions, mode, key)
+        elif type(value) is torch.SymInt:
+            raise Indescribable
         else:
-            describe([value], mode, key, [])
+            describe([value], mode, key, [], [])
 
 
 @_run.gate
@@ -96,7 +101,7 @@ def _run_or_recall(lowered_module: Any, *args: Any) -> Any:
             key = key_of(call, None, _describe_program(lowered_module.original_module, mode))
     if key is None:
         return _run.fall_back(lowered_module, *args)
-    if key in _recompiles and (result := _cache.recall(key, call)) is not None:
+    if (result := _cache.recall(key, call)) is not None and key in _recompiles:
         serials.take(_recompiles[key])
         return result
     first = serials.upcoming()

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import _C
+from torch._higher_order_ops.auto_functionalize import auto_functionalized, auto_functionalized_v2
 from torch._higher_order_ops.effects import has_effects
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 from torch.fx.immutable_collections import immutable_list
+from torch.fx.node import map_arg
 
-from fastpasses._mechanisms.fake_cache import PURE_NAMESPACES
 from fastpasses._mechanisms.operators import LITERALS
+from fastpasses._mechanisms.purity import BUILT_IN, footing, original_of
 
 _SEQUENCES = (tuple, list, immutable_list)
-# ExecuTorch hides an operator from a table behind a twin with the same schema and kernel.
-NAMESPACES = (*PURE_NAMESPACES, "EDGE_DO_NOT_DECOMP")
+_NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
+_ON_COPIES = (auto_functionalized, auto_functionalized_v2)
 _UNPREDICTABLE_TAGS = (
     torch.Tag.data_dependent_output,
     torch.Tag.dynamic_output_shape,
@@ -36,21 +39,18 @@ def is_static(value: Any) -> bool:
     return type(value) in LITERALS
 
 
-def _is_predictable(op: Any) -> bool:
-    return op is operator.getitem or (
-        type(op) is OpOverload
-        and op.namespace in NAMESPACES
-        and not any(tag in op.tags for tag in _UNPREDICTABLE_TAGS)
-        and not has_effects(op)
-    )
-
-
 def is_upstreams(function: Any) -> bool:
     """Whether torch or ExecuTorch wrote it. Anyone else's function may keep state."""
     while type(function) is functools.partial:
         function = function.func
     module = getattr(function, "__module__", None) or ""
     return module.partition(".")[0] in ("torch", "executorch")
+
+
+def is_composite(op: OpOverload) -> bool:
+    """Whether its kernel calls other operators, and so may return whatever they do."""
+    key = _C.DispatchKey.CompositeImplicitAutograd
+    return op.has_kernel_for_dispatch_key(key) if _C._dispatch_has_kernel(op.name()) else True
 
 
 def storages(values: Any) -> list[int]:
@@ -63,12 +63,37 @@ def are_separate(inputs: list[int], outputs: list[int]) -> bool:
     return len(set(outputs)) == len(outputs) and set(inputs).isdisjoint(outputs)
 
 
-def is_traceable(nodes: list[Node]) -> bool:
-    """Whether every shape is known, and every call is one whose result follows from them."""
-    return all(
-        node.op in ("placeholder", "call_function", "output") and is_static(node.meta.get("val"))
+def _is_arithmetic(node: Node) -> bool:
+    values = (source.meta.get("val") for source in (node, *node.all_input_nodes))
+    return node.op == "call_function" and all(type(value) in _NUMBERS for value in values)
+
+
+def is_flat(nodes: list[Node]) -> bool:
+    """Whether it only calls operators and does sums: no control flow, modes or effects."""
+    operators = {node.target for node in nodes if type(node.target) is OpOverload}
+    return not any(map(has_effects, operators)) and all(
+        node.op in ("placeholder", "output")
+        or type(node.target) is OpOverload
+        or node.target in (operator.getitem, *_ON_COPIES)
+        or _is_arithmetic(node)
         for node in nodes
-    ) and all(map(_is_predictable, {node.target for node in nodes if node.op == "call_function"}))
+    )
+
+
+def _is_predictable(op: Any) -> bool:
+    return op is operator.getitem or (
+        type(op) is OpOverload
+        and (original_of(op).namespace in BUILT_IN or footing(op) is not None)
+        and not any(tag in op.tags for tag in _UNPREDICTABLE_TAGS)
+    )
+
+
+def leaves_no_mark(nodes: list[Node]) -> bool:
+    """Whether a trace of it can be thrown away: it meets no symbol, and runs no unknown kernel."""
+    targets = {node.target for node in nodes if node.op == "call_function"}
+    return all(is_static(node.meta.get("val")) for node in nodes) and all(
+        map(_is_predictable, targets)
+    )
 
 
 def looks_plain(nodes: list[Node]) -> bool:
@@ -86,3 +111,77 @@ def looks_plain(nodes: list[Node]) -> bool:
 def mutates(node: Node) -> bool:
     """Whether its schema says that it writes to an argument."""
     return type(node.target) is OpOverload and node.target._schema.is_mutable
+
+
+def _nodes_in(argument: Any) -> list[Node]:
+    found: list[Node] = []
+    map_arg(argument, found.append)
+    return [node for node in found if type(node.meta.get("val")) not in _NUMBERS]
+
+
+def _arguments(node: Node) -> dict[str, tuple[Any, Any]]:
+    """By name, each argument's alias annotation and its value."""
+    return {
+        formal.name: (
+            formal.alias_info,
+            node.args[index] if index < len(node.args) else node.kwargs.get(formal.name),
+        )
+        for index, formal in enumerate(node.target._schema.arguments)
+    }
+
+
+class Sharing:
+    """Which nodes may share memory, going by schemas alone: metadata can be stale."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._links: dict[Node, list[Node]] = {}
+        self._kinds: dict[int, tuple[bool, bool]] = {}
+        written, outputs = [], []
+        for node in nodes:
+            if node.op == "output":
+                outputs = node.all_input_nodes
+                continue
+            for source, is_written in self._reach(node):
+                self._links.setdefault(node, []).append(source)
+                self._links.setdefault(source, []).append(node)
+                written += [source] * is_written
+        self.written = self._around(written)
+        """The nodes that a write may reach."""
+        self.returned = self._around(outputs)
+        """Those that may share memory with an output."""
+
+    def _reach(self, node: Node) -> Iterator[tuple[Node, bool]]:
+        """Yield each input that the result may alias, and whether the call may write to it."""
+        op, inputs = node.target, _nodes_in(node.all_input_nodes)
+        if type(op) is not OpOverload:
+            if op not in _ON_COPIES:
+                yield from ((source, op is not operator.getitem) for source in inputs)
+            return
+        if id(op) not in self._kinds:
+            formals = op._schema.arguments
+            is_marked = any(a.alias_info is not None or a.name == "running_mean" for a in formals)
+            self._kinds[id(op)] = is_marked, is_composite(op)
+        is_marked, may_return_any = self._kinds[id(op)]
+        if may_return_any or any(_is_subclass(source.meta.get("val")) for source in inputs):
+            yield from ((source, False) for source in inputs)
+        if is_marked:
+            arguments = _arguments(node)
+            # Batch norm writes to its statistics, whatever its schema says.
+            learns = any(arguments.get(n, (0, 0))[1] for n in ("training", "use_input_stats"))
+            for name, (alias, value) in arguments.items():
+                is_written = learns and name.startswith("running_")
+                if alias is not None or is_written:
+                    is_written = is_written or alias.is_write
+                    yield from ((source, is_written) for source in _nodes_in(value))
+
+    def _around(self, nodes: list[Node]) -> set[Node]:
+        found, pending = set(nodes), list(nodes)
+        while pending:
+            further = set(self._links.get(pending.pop(), ())) - found
+            found |= further
+            pending += further
+        return found
+
+
+def _is_subclass(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and type(value) is not FakeTensor

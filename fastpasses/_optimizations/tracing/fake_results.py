@@ -7,10 +7,12 @@ upstream's code, and is remembered only if a result made from the description eq
 Later calls get new tensors (see ``fake_history`` for their ``grad_fn``). A view is remembered only
 where the schema declares one: for any other, torch's cache answers otherwise than its kernel.
 
-Steps aside for symbolic shapes, constants, real tensors other than weights, subclasses, other
-modes, autocast, forward-mode AD, hooks on saved tensors, operators that mutate, are random or
-depend on data, and custom operators, whose fake kernels may read any state. An error is never
-remembered.
+A call on symbolic sizes is remembered once it is settled: see ``symbols``.
+
+Steps aside for constants, real tensors other than weights, subclasses, other modes, autocast,
+forward-mode AD, hooks on saved tensors, and operators that mutate, are random or depend on data.
+So it does for a custom operator, whose fake kernel may read any state, unless another optimization
+vouches for it. An error is never remembered.
 """
 
 from __future__ import annotations
@@ -28,19 +30,19 @@ from fastpasses._engine.patch import Patch
 from fastpasses._mechanisms.fake_cache import (
     RELIES_ON,
     ResultCache,
-    is_pure,
     key_of,
     lone_fake_mode,
 )
 from fastpasses._mechanisms.fake_history import Call
 from fastpasses._mechanisms.operators import EDGE_OPERATORS
+from fastpasses._mechanisms.purity import footing
 
 _dispatch = Patch("torch._subclasses.fake_tensor:FakeTensorMode.dispatch")
 _call_function = Patch("torch.fx.interpreter:Interpreter.call_function")
 
 _DEVICE = torch.ops.prim.device.default
 _NO_KWARGS: Mapping[str, Any] = immutable_dict()
-_cache = ResultCache(is_pure)
+_cache = ResultCache()
 
 
 @_dispatch.stand_in
@@ -54,8 +56,8 @@ def _dispatch_or_recall(
     if func is _DEVICE:  # Autograd asks this several times for each operator.
         if type(args[0]) is FakeTensor and not args[0].fake_mode.in_kernel_invocation:
             return args[0].fake_device
-    elif _cache.accepts(func) and not torch._C._len_torch_dispatch_stack():
-        key = key_of(call := Call(func, args, kwargs, self, []), func)
+    elif not torch._C._len_torch_dispatch_stack() and (context := footing(func)) is not None:
+        key = key_of(call := Call(func, args, kwargs, self, []), func, context)
         if (result := _cache.recall(key, call)) is None:
             result = _dispatch.fall_back(self, func, types, args, kwargs)
             _cache.remember(key, call, result, may_view=func.is_view)
@@ -68,9 +70,9 @@ def _call_or_recall(
     self: Interpreter, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     op = target._op if type(target) in EDGE_OPERATORS else target
-    if (mode := lone_fake_mode()) is None or not _cache.accepts(op):
+    if (mode := lone_fake_mode()) is None or (context := footing(op)) is None:
         return _call_function.fall_back(self, target, args, kwargs)
-    key = key_of(call := Call(op, args, kwargs, mode, []), op)
+    key = key_of(call := Call(op, args, kwargs, mode, []), op, context)
     if (result := _cache.recall(key, call)) is None:
         result = _call_function.fall_back(self, target, args, kwargs)
         _cache.remember(key, call, result)

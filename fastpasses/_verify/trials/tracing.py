@@ -21,6 +21,7 @@ from torch.nn import functional as F
 
 from fastpasses._verify.description import describe
 from fastpasses._verify.trials import trial
+from fastpasses._verify.trials._dynamic import knowledge, random_decoder
 from fastpasses._verify.trials._models import PROGRAMS, Module, random_program, thrice
 
 aten = torch.ops.aten
@@ -88,6 +89,16 @@ def offsets_and_aliases() -> Any:
 @trial("decomposition_trace", "decomposition_setup", "static_shapes")
 def a_random_program() -> Any:
     return decomposed(random_program("decompose", steps=40))
+
+
+def traced_and_replayed(program: ExportedProgram) -> Any:
+    functional, core = decomposed(program)
+    return functional, core, TorchPass()(functional.graph_module), knowledge(core)
+
+
+@trial("decomposition_trace", "fake_results", "affine_results")
+def a_random_decoder() -> Any:
+    return traced_and_replayed(random_decoder(9))
 
 
 @trial("decomposition_trace")

@@ -1,0 +1,104 @@
+"""The facts that a tensor of symbolic size works out when first asked, and then keeps.
+
+They are its number of elements and its kinds of contiguity. If it is first asked under a tracer,
+the sums become nodes. They are dead, but they take names. So a remembered result must know what the
+real one knew, and a call that is left out must still ask its inputs what it would have.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import methodcaller
+from typing import Any
+
+import torch
+from torch import _C
+
+Question = Callable[[torch.Tensor], object]
+
+_aten = torch.ops.aten
+_LAST = torch.channels_last, torch.channels_last_3d
+NUMEL = methodcaller("numel")
+_QUESTIONS: list[Question] = [
+    NUMEL,
+    methodcaller("is_contiguous"),
+    *(methodcaller("is_contiguous", memory_format=layout) for layout in _LAST),
+    *(lambda t, layout=layout: _aten.is_strides_like_format.default(t, layout) for layout in _LAST),  # type: ignore[misc]
+    _aten.is_non_overlapping_and_dense.default,
+]
+
+
+class Blank(torch.Tensor):
+    """A subclass can be given symbolic sizes as they are, with no sums done on them."""
+
+    __torch_function__: Any = _C._disabled_torch_function_impl
+    __torch_dispatch__: Any = classmethod(lambda *args, **kwargs: NotImplemented)
+
+
+class _Tripwire:
+    """Takes a tracer's place, and stops the first sum."""
+
+    _mode_key = _C._TorchDispatchModeKey.PROXY
+
+    def __sym_dispatch__(self, *call: object) -> None:
+        raise LookupError
+
+
+def _answered(tensor: torch.Tensor, questions: Iterable[Question]) -> list[Question]:
+    """List those that it answers without a sum. No tracer may be active."""
+    answered = []
+    _C._set_dispatch_mode(_Tripwire())
+    try:
+        for question in questions:
+            try:
+                question(tensor)
+            except (LookupError, RuntimeError):  # The second: what it keeps depends on data.
+                continue
+            answered.append(question)
+    finally:
+        _C._unset_dispatch_mode(_Tripwire._mode_key)
+    return answered
+
+
+def known(tensor: Any) -> list[Question]:
+    """List the questions that a fake tensor has been asked, of those that take sums."""
+    if not tensor._has_symbolic_sizes_strides:
+        return []
+    layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+    with _C._DisableTorchDispatch(), tensor.fake_mode.shape_env.suppress_guards():
+        blank = torch.Tensor._make_wrapper_subclass(Blank, *layout, device="meta", storage_size=0)
+        answered = _answered(tensor, _QUESTIONS)
+        trivial = _answered(blank, answered)
+    return [question for question in answered if question not in trivial]
+
+
+def ask(tensor: Any, questions: Sequence[Question]) -> None:
+    """Have it work the answers out. Any guard that they need was added by the remembered call."""
+    if questions:
+        with tensor.fake_mode.shape_env.suppress_guards():
+            for question in questions:
+                question(tensor)
+
+
+class Habit:
+    """What a call asks its inputs. Make it before the call, and ``finish`` it afterwards."""
+
+    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
+        self._unseen = [(index, old) for index, t in enumerate(inputs) if (old := known(t))]
+        """What they knew already, so that there is no telling whether the call asks it."""
+        self._asked: list[tuple[int, list[Question]]] = []
+
+    def finish(self, inputs: Sequence[torch.Tensor]) -> None:
+        before = dict(self._unseen)
+        for index, tensor in enumerate(inputs):
+            if new := [q for q in known(tensor) if q not in before.get(index, ())]:
+                self._asked.append((index, new))
+
+    def repeat(self, inputs: Sequence[torch.Tensor]) -> bool:
+        """Ask other inputs the same. Returns False, with nothing done, if that may not be all."""
+        for index, questions in self._unseen:
+            if len(_answered(inputs[index], questions)) < len(questions):
+                return False
+        for index, questions in self._asked:
+            ask(inputs[index], questions)
+        return True

@@ -1,0 +1,100 @@
+"""Which operators' fake results follow from their arguments, and what else they depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from executorch.exir.program._program import transform_op_to_aten_op
+from torch import _C
+from torch._library.simple_registry import singleton as fake_kernels
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from fastpasses._engine.patch import Patch
+from fastpasses._mechanisms.table import Table
+
+RELIES_ON = ["executorch.exir.program._program:_register_no_decomp_op"]
+
+BUILT_IN = ("aten", "prims", "quantized_decomposed", "dim_order_ops")
+_TWINS = "EDGE_DO_NOT_DECOMP"
+_IMPURE_TAGS = (
+    torch.Tag.data_dependent_output,
+    torch.Tag.dynamic_output_shape,
+    torch.Tag.inplace_view,
+    torch.Tag.nondeterministic_seeded,
+)
+
+_vouchers: dict[str, Voucher] = {}
+VERDICTS: Table[int, tuple[OpOverload, OpOverload | None, bool]] = Table()
+"""By id: an operator, the one whose kernel it runs if that can be pure, and if it is built in."""
+
+
+class Voucher(Patch):
+    """An optimization's word that custom operators' fake kernels read only their arguments.
+
+    ``target`` is the kernel's source. It replaces nothing, and holds when a patch would be reached.
+    ``context`` describes whatever else the kernels read, or returns None if that is not known.
+    ``fakes`` is how often their library calls ``register_fake`` for each: one more is a user's.
+    """
+
+    def __init__(
+        self,
+        target: str,
+        *operators: str,
+        context: Callable[[], Hashable] = lambda: True,
+        fakes: int = 0,
+    ) -> None:
+        super().__init__(target)
+        self.fakes = fakes
+        self._context = context
+        _vouchers.update(dict.fromkeys(operators, self))
+
+    def install(self) -> bool:
+        return False
+
+    def footing(self) -> Hashable:
+        if not self.guards:
+            return None
+        self.calls += 1
+        context = self._context() if any(guard.holds() for guard in self.guards) else None
+        self.fall_backs += context is None
+        return context
+
+
+def original_of(op: OpOverload) -> OpOverload:
+    """ExecuTorch hides an operator from a table of decompositions behind a twin that calls it."""
+    return transform_op_to_aten_op.get(str(op), op) if op.namespace == _TWINS else op
+
+
+def _judge(op: OpOverload) -> tuple[OpOverload, OpOverload | None, bool]:
+    original = original_of(op)
+    is_built_in = original.namespace in BUILT_IN
+    may_be_pure = (
+        not original._schema.is_mutable
+        and not any(tag in original.tags for tag in _IMPURE_TAGS)
+        and original not in FakeTensorMode.lift_fns
+        and original is not torch.ops.prims.as_strided.default
+        # The dispatcher keeps a kernel that another was registered over, and marks it so.
+        and (is_built_in or "(inactive)" not in _C._dispatch_dump(original.name()))
+    )
+    return op, original if may_be_pure else None, is_built_in
+
+
+def footing(op: Any) -> Hashable:
+    """Describe what ``op``'s fake result depends on beside its arguments; None if anything may."""
+    if type(op) is not OpOverload:
+        return None
+    _, original, is_built_in = VERDICTS.get(id(op)) or VERDICTS.keep(id(op), _judge(op))
+    if original is None:
+        return None
+    kernels = len(original.py_kernels)  # Export overrides composite operators for a while.
+    if is_built_in:
+        return kernels
+    if (voucher := _vouchers.get(original._schema.name)) is None:
+        return None
+    if len(fake_kernels.find(original.name()).fake_impl.kernels) != voucher.fakes:
+        return None
+    key = (kernels, voucher.footing())
+    return None if key[1] is None else key

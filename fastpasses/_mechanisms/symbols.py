@@ -1,0 +1,82 @@
+"""What a call on symbolic sizes depends on, and how to tell that it changed nothing.
+
+A ``ShapeEnv`` learns as it is used: a call may add a guard, narrow a range or make a symbol.
+Torch's cache of fake results fills too, and a hit there gives other ``SymNode`` objects than a
+kernel does, which a tracer tells apart. So only a *settled* call is remembered: one that taught the
+``ShapeEnv`` nothing and missed nothing in that cache. In the same situation it would do the same
+again, and leaving it out loses nothing.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental import _config
+from torch.fx.experimental.sym_node import SymNode
+
+from fastpasses._mechanisms.table import Table
+
+RELIES_ON = [
+    "torch._subclasses._fake_tensor_utils:_CacheKeyState.convert_sym_int",
+    "torch._subclasses.fake_tensor:FakeTensorMode._get_output_tensor_from_cache_entry",
+    "torch.fx.experimental.sym_node:SymNode.__init__",
+]
+
+SYMBOLS: Table[Any, tuple[Any, ...]] = Table()
+"""Those of each expression."""
+
+
+def _symbols_in(expression: Any) -> tuple[Any, ...]:
+    if (found := SYMBOLS.get(expression)) is None:
+        found = SYMBOLS.keep(expression, tuple(sorted(expression.free_symbols, key=str)))
+    return found
+
+
+def situation(env: Any, nodes: Sequence[SymNode]) -> tuple[Any, ...]:
+    """Return which of ``nodes`` are one object, and all that ``env`` knows about their symbols.
+
+    What it knows about other symbols is left out, as each ``item()`` in a graph adds to that.
+    """
+    asserts = env.deferred_runtime_asserts
+    key = [
+        weakref.ref(env),
+        tuple(map(nodes.index, nodes)),
+        len(env.guards),
+        len(env.divisible),
+        len(asserts.get(None, ())),
+        env.frozen,
+        env.runtime_asserts_frozen,
+        env._suppress_guards_tls(),
+        _config.backed_size_oblivious,
+    ]
+    symbols: list[Any] = []
+    for node in nodes:
+        symbols += _symbols_in(node._expr)
+    symbols = list(dict.fromkeys(symbols))
+    for symbol in symbols:
+        replacement, bounds = env.replacements.get(symbol), env.var_to_range.get(symbol)
+        key += (
+            replacement,
+            bounds and bounds.lower,
+            bounds and bounds.upper,
+            len(asserts.get(symbol, ())),
+            symbol in env.size_like,
+        )
+        if replacement is not None:
+            symbols += [other for other in _symbols_in(replacement) if other not in symbols]
+    return tuple(key)
+
+
+def progress(mode: FakeTensorMode) -> tuple[int, ...]:
+    """A call is settled if this, and its own situation, are the same before and after it."""
+    if (env := mode.shape_env) is None:
+        return (FakeTensorMode.cache_misses,)
+    return (
+        FakeTensorMode.cache_misses,
+        len(env.var_to_range),
+        len(env.replacements),
+        env.num_deferred_runtime_asserts,
+    )
