@@ -70,6 +70,7 @@ class Run:
         self._needs_views = sharing.written if self._tracer else sharing.written | sharing.returned
         """A repeated view is no view to functionalization, so these nodes get real ones."""
         self._decomposed: dict[Key, Expansion | None] = {}
+        self._operators: dict[int, OpOverload] = {}
         self._lasting: dict[int, bool] = {}
         self._summed: dict[int, FunctionalTensor] = {}
         """By id, the tensors that the tracer saw sums about. Each does some sums only once."""
@@ -107,7 +108,7 @@ class Run:
                     self._summed.update((id(tensor), tensor) for tensor in _leaves(value))
             elif key is not None and habit is not None:
                 if tracer:
-                    counts[node.target] = counts.get(node.target, 0) + 1
+                    counts[op] = counts.get(op := self._operator(node), 0) + 1
                 if (not tracer or counts == tracer.torch_fn_counts) and (
                     not self._waits_to_settle or self._is_settled(node, context, key, progress)
                 ):
@@ -126,9 +127,16 @@ class Run:
             return None
         return footing(node.target)
 
+    def _operator(self, node: Node) -> OpOverload:
+        """Modes are shown the object that ``torch.ops`` has now. A node may hold another."""
+        if (op := self._operators.get(id(target := node.target))) is None:
+            op = operator.attrgetter(str(target))(torch.ops)
+            self._operators[id(target)] = op
+        return op
+
     def _lasts(self, node: Node) -> bool:
         """Whether the tables of this run leave the operator alone."""
-        if (lasts := self._lasting.get(id(op := node.target))) is None:
+        if (lasts := self._lasting.get(id(op := self._operator(node)))) is None:
             lasts = op.py_kernels.get(_COMPOSITE) is _special_op_to_preserve_cia
             lasts = lasts or not is_composite(op)
             if self._tracer and op in self._proxy_mode.decomposition_table:
@@ -138,7 +146,7 @@ class Run:
 
     def _key(self, node: Node, context: object) -> tuple[Key, Operands]:
         key: list[Any] = [
-            node.target,
+            self._operator(node),
             context,
             self._tracer is None,
             self._waits_to_settle,
@@ -185,8 +193,8 @@ class Run:
     def _repeat(self, known: Expansion, operands: Operands, node: Node) -> Any:
         if (tracer := self._tracer) is None:
             return known.repeat(operands)
-        tracer.torch_fn_metadata = node.target
-        tracer.torch_fn_counts[node.target] = tracer.torch_fn_counts.get(node.target, 0) + 1
+        tracer.torch_fn_metadata = op = self._operator(node)
+        tracer.torch_fn_counts[op] = tracer.torch_fn_counts.get(op, 0) + 1
         with fx_traceback.set_current_meta(node, f"Interpreter_{type(self.interpreter).__name__}"):
             return known.repeat(operands)
 
@@ -232,7 +240,8 @@ class Run:
         expansion = None
         with suppress(Indescribable):
             expansion = Expansion(node, operands, added, self.numbers, result, habit)
-        if expansion and self._lasts(node) and (not self._tracer or expansion.is_just(node.target)):
+        is_itself = expansion and (not self._tracer or expansion.is_just(self._operator(node)))
+        if is_itself and self._lasts(node):
             UNDECOMPOSED.keep(key, expansion)
         else:
             self._decomposed[key] = expansion
