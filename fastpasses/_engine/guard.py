@@ -7,8 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import repeat
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
 from fastpasses._engine.patch import function_of, look_up
@@ -16,7 +15,6 @@ from fastpasses._engine.patch import function_of, look_up
 _PACKAGES = {"torch", "torchao", "executorch", "fastpasses"}
 _DECORATORS = _PACKAGES | {"typing_extensions"} | (sys.stdlib_module_names - {"unittest"})
 _CACHE = type(functools.cache(print))
-_NONES = repeat(None)
 
 
 def _is_code(value: Any) -> bool:
@@ -67,6 +65,25 @@ def mocked(paths: Iterable[str]) -> list[str]:
     return [path for path in paths if not _is_upstreams(look_up(path)[2], None)]
 
 
+@functools.cache
+def _compiled(expression: str) -> CodeType:
+    return compile(f"lambda: {expression}", __file__, "eval")
+
+
+def _comparison(places: list[tuple[Any, str]]) -> Callable[[], bool]:
+    """Return a test that each attribute is what it is now.
+
+    It is written out as one expression, for which Python keeps each look-up's answer in line.
+    """
+    scope, terms = {"__name__": __name__}, ["True"]
+    for index, (owner, name) in enumerate(places):
+        if (value := getattr(owner, name, None)) is not None:
+            scope |= {f"owner{index}": owner, f"value{index}": value}
+            same = "is" if value is getattr(owner, name) else "=="  # A class method is bound anew.
+            terms.append(f"owner{index}.{name} {same} value{index}")
+    return eval(_compiled(" and ".join(terms)), scope)
+
+
 class Guard:
     """Stands before each call of one optimization's replacements."""
 
@@ -75,29 +92,31 @@ class Guard:
         self._on_gap = on_gap
         self._upstreams: dict[str, Any] = {}
         self._covered: list[tuple[str, Any, str]] = []
-        self._seen: tuple[list[Any], list[str], list[Any]]
+        self._is_unchanged: Callable[[], bool]
         self.displaced: list[str] = []
         """The paths at which someone else's code stood when it last looked."""
         self.look()
 
     def holds(self) -> bool:
         """Whether all is upstream's. A class can't report a write, so each pointer is compared."""
-        owners, names, values = self._seen
-        if list(map(getattr, owners, names, _NONES)) != values:
-            self.look()
+        try:
+            if self._is_unchanged():
+                return not self.displaced
+        except AttributeError:
+            pass
+        self.look()
         return not self.displaced
 
     def look(self) -> None:
-        owners, names, covered = [], [], []
+        seen, covered = [], []
         for path, owner, name, expected in _places(self._definitions):
-            owners.append(owner)
-            names.append(name)
+            seen.append((owner, name))
             if _is_upstreams(attribute := inspect.getattr_static(owner, name), expected):
                 self._upstreams[path] = attribute
             else:
                 covered.append((path, owner, name))
         self._covered, self.displaced = covered, [path for path, _, _ in covered]
-        self._seen = owners, names, list(map(getattr, owners, names, _NONES))
+        self._is_unchanged = _comparison(seen)
         if covered:
             self._on_gap()
 

@@ -87,11 +87,15 @@ class ResultCache:
 
     def recall(self, key: Key | None, call: Call) -> Any:
         """Return new tensors like those that were remembered; None if there are none."""
+        return None if (recipe := self.recipe(key, call)) is None else recipe.make(call)
+
+    def recipe(self, key: Key | None, call: Call) -> Recipe | None:
+        """Do what the call would to its inputs, and return the recipe of its result, if known."""
         if key is None:
             return None
         recipe = self._recipes.get(key, _NEW)
         if type(recipe) is Recipe and (recipe.habit is None or recipe.habit.repeat(call.inputs)):
-            return recipe.make(call)
+            return recipe
         if call.sizes and recipe is _NEW:  # It is unlikely to be settled, and may not come again.
             self._recipes.keep(key, _SEEN)
         elif recipe is not None:
@@ -107,9 +111,13 @@ class ResultCache:
         if key is None or call.progress is None or (call.sizes and not _is_settled(key, call)):
             return
         try:
-            self._recipes.keep(key, Recipe(result, call, may_view))
+            recipe = Recipe(result, call, may_view)
         except Indescribable:
             self._recipes.keep(key, None)
+            return
+        # Torch's cache gives no slack, so a kernel's result on a miss is not for later calls.
+        if not recipe.has_slack or call.progress == symbols.progress(call.mode):
+            self._recipes.keep(key, recipe)
 
 
 def _is_settled(key: Key, call: Call) -> bool:
@@ -152,8 +160,11 @@ def key_of(call: Call, op: OpOverload | None, context: object = None) -> Key | N
         mode.allow_non_fake_inputs,
         mode.shape_env and mode.shape_env.settings,
     ]
+    args = call.args
+    if op is not None and purity.has_unread_grid(op, args):
+        args = args[0], 1.0, 0, *args[3:]
     try:
-        describe(call.args, mode, key, call.inputs, call.sizes)
+        describe(args, mode, key, call.inputs, call.sizes)
         if call.kwargs:
             key += call.kwargs
             describe(call.kwargs.values(), mode, key, call.inputs, call.sizes)

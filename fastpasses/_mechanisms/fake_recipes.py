@@ -21,6 +21,7 @@ _SEQUENCES = frozenset({list, tuple, immutable_list, torch.Size})
 _REAL = (torch.Tensor, torch.nn.Parameter)
 _strided = torch.strided
 _dispatch_keys = _C._dispatch_keys
+_layout_of = vars(_C.TensorBase)["layout"].__get__
 _make_blank = torch.Tensor._make_wrapper_subclass
 
 
@@ -46,7 +47,8 @@ def describe(
             if (
                 value.fake_mode is not mode
                 or value.constant is not None
-                or value.layout is not _strided
+                or (_layout_of(value) if value.dispatch_keys is None else value.layout)
+                is not _strided
             ):
                 raise Indescribable
             key += (
@@ -149,6 +151,14 @@ class TensorRecipe:
             lazy_facts.ask(fake, self._known)
             return fake
 
+    @property
+    def has_slack(self) -> bool:
+        """Whether it starts at an offset in a storage of its own, or does not fill that."""
+        shape, strides, offset, size = self._layout
+        last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+        needed = 0 if 0 in shape else (last + 1) * self._dtype.itemsize
+        return not self._is_view and (offset != 0 or size != needed)
+
     def _symbolic(self, mode: FakeTensorMode, sizes: list[SymNode]) -> list[Any]:
         for state in self._new_sizes:
             sizes.append(node := object.__new__(SymNode))
@@ -217,6 +227,7 @@ class Recipe:
                 raise Indescribable
             taken.add(storage)
             self._tensors.append(TensorRecipe(model, storage in viewable, sizes))
+        self.has_slack = any(recipe.has_slack for recipe in self._tensors)
         check_are_new(sizes[len(call.sizes) :], inputs)
         if _description(self.make(call), mode) != expected:
             raise Indescribable

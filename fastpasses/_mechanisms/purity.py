@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
-from executorch.exir.program._program import transform_op_to_aten_op
+from executorch.exir.program import _program
 from torch import _C
 from torch._library.simple_registry import singleton as fake_kernels
 from torch._ops import OpOverload
@@ -15,10 +15,15 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from fastpasses._engine.patch import Patch
 from fastpasses._mechanisms.table import Table
 
-RELIES_ON = ["executorch.exir.program._program:_register_no_decomp_op"]
+RELIES_ON = [
+    "executorch.exir.program._program:_register_no_decomp_op",
+    "torch.ao.quantization.fx._decomposed:dequantize_per_tensor_meta",
+    "torch.ao.quantization.fx._decomposed:quantize_per_tensor_meta",
+]
 
 BUILT_IN = ("aten", "prims", "quantized_decomposed", "dim_order_ops")
 _TWINS = "EDGE_DO_NOT_DECOMP"
+_PER_TENSOR = {f"quantized_decomposed::{way}quantize_per_tensor" for way in ("", "de")}
 _IMPURE_TAGS = (
     torch.Tag.data_dependent_output,
     torch.Tag.dynamic_output_shape,
@@ -65,7 +70,7 @@ class Voucher(Patch):
 
 def original_of(op: OpOverload) -> OpOverload:
     """ExecuTorch hides an operator from a table of decompositions behind a twin that calls it."""
-    return transform_op_to_aten_op.get(str(op), op) if op.namespace == _TWINS else op
+    return _program.transform_op_to_aten_op.get(str(op), op) if op.namespace == _TWINS else op
 
 
 def _judge(op: OpOverload) -> tuple[OpOverload, OpOverload | None, bool]:
@@ -98,3 +103,17 @@ def footing(op: Any) -> Hashable:
         return None
     key = (kernels, voucher.footing())
     return None if key[1] is None else key
+
+
+def has_unread_grid(op: OpOverload, args: Sequence[Any]) -> bool:
+    """Whether ``args[1:3]`` are a scale and a zero point, which the fake kernel does not read.
+
+    No two layers have the same, so a key that held them would never be met again.
+    """
+    return (
+        len(args) > 2
+        and type(args[1]) is float
+        and type(args[2]) is int
+        and abs(args[2]) < 2**63
+        and op._name in _PER_TENSOR
+    )

@@ -66,7 +66,7 @@ def test_a_tosa_result_holds_under_its_own_specification_only():
         with TosaLoweringContext(TosaSpecification.create_from_string(spec)):
             return ops.backend.tosa.TABLE.default(x, table)
 
-    with fastpasses.enabled(only=["tosa_results"]), FakeTensorMode():
+    with fastpasses.enabled(only=["tosa_results", "fake_results"]), FakeTensorMode():
         x, table = torch.empty(2, dtype=torch.int16), torch.empty(513, dtype=torch.int16)
         assert [look_up("TOSA-1.0+INT+int16").dtype for _ in range(2)] == [torch.int32] * 2
         with pytest.raises(TosaValueError, match="int16"):

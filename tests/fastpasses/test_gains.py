@@ -9,6 +9,7 @@ from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPar
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
 from executorch.exir import to_edge, to_edge_transform_and_lower
 from executorch.exir._serialize._dataclass import _DataclassEncoder
+from executorch.exir.backend.backend_details import BackendDetails
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
 from executorch.exir.passes.spec_prop_pass import SpecPropPass
@@ -16,7 +17,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torchao.quantization.pt2e.observer import HistogramObserver
 
 import fastpasses
+from fastpasses._mechanisms.fake_recipes import TensorRecipe
+from fastpasses._verify.trials._dynamic import random_decoder
+from fastpasses._verify.trials._models import PROGRAMS
 from fastpasses._verify.trials.backends import regions_between_permutes
+from fastpasses._verify.trials.tracing import TorchPass
 from pytest_lowerbudget import count_calls, max_calls, workloads
 from tests.fastpasses import oracle
 from tests.fastpasses.profiled import calls_of
@@ -93,6 +98,39 @@ def delegate_replays():
     return lambda: [ExportPass()(edge.exported_program().graph_module) for _ in range(4)]
 
 
+def on_a_decoder(step):
+    def build():
+        program = random_decoder(52, layers=2 * LAYERS).run_decompositions({})
+        return lambda: step(program)
+
+    return build
+
+
+def thrice_replayed(program):
+    for _ in range(3):
+        TorchPass()(program.graph_module)
+
+
+def strict_export():
+    shapes = [{0: torch.export.Dim("rows", max=9)}]
+    model, inputs = torch.nn.Linear(4, 4), (torch.ones(3, 4),)
+    return lambda: torch.export.export(model, inputs, dynamic_shapes=shapes, strict=True)
+
+
+def vulkan_searches():
+    from executorch.backends.vulkan import patterns
+
+    module = to_edge(workloads.depth(1)).exported_program().graph_module
+    return lambda: [patterns.get_all_fusable_subgraphs(module) for _ in range(4)]
+
+
+def dynamic_passes():
+    edge = to_edge(PROGRAMS["dynamic_shapes"]())
+    return lambda: [edge.transform([ExportPass()]) for _ in range(LAYERS)]
+
+
+AFFINE = "torchao.quantization.quant_primitives:_quantize_affine_no_dtype_cast"
+CONSTRAINTS = "executorch.exir._program_utils:_get_updated_range_constraints.<locals>.get_shape_env"
 TOSA_MUL = "executorch.backends.arm.tosa.dialect.ops.binary_elementwise:MUL"
 FAKE_DISPATCH = "torch._subclasses.fake_tensor:FakeTensorMode._cached_dispatch_impl"
 PATTERN_EXPORT = "torchao.quantization.pt2e.utils:_get_aten_graph_module_for_pattern"
@@ -102,6 +140,17 @@ FUNCTIONALIZED = (
 )
 
 GAINS = [
+    ("affine_results fake_results", on_a_decoder(thrice_replayed), AFFINE, 4),
+    ("decomposition_trace", on_a_decoder(lambda p: p.run_decompositions({})), FUNCTIONALIZED, 130),
+    ("fake_results", on_a_decoder(thrice_replayed), FAKE_DISPATCH, 400),
+    ("guard_code", strict_export, "torch._dynamo.guards:PyExprCSEPass.ExprCounter.visit", 0),
+    ("range_constraints", dynamic_passes, CONSTRAINTS, 2),
+    (
+        "vulkan_patterns",
+        vulkan_searches,
+        "executorch.backends.vulkan.patterns.rope:get_rope_graphs",
+        1,
+    ),
     ("decomposition_setup", decomposition, "torch._ops:OperatorBase.py_impl", 2_000),
     ("decomposition_trace", decomposition, FUNCTIONALIZED, 4),
     ("delegate_results", delegate_replays, "torch.export:ExportedProgram.module", 1),
@@ -113,7 +162,7 @@ GAINS = [
     ("replay", replays, "torch.fx.proxy:TracerBase.create_proxy", 0),
     ("serialization", encoding, "typing:get_type_hints", 2),
     ("static_shapes", specs, "collections:namedtuple", 4),
-    ("tosa_results", tosa_calls, TOSA_MUL, 1),
+    ("tosa_results fake_results", tosa_calls, TOSA_MUL, 1),
     ("xnnpack_caller", partitioning, "inspect:stack", 0),
     ("xnnpack_patterns", attention_search, PATTERN_SEARCH, 0),
 ]
@@ -126,8 +175,8 @@ def test_gain(name, build, counter, budget):
         with count_calls(counter) as stock:
             run()
         assert stock[counter] > 3 * budget
-        with fastpasses.enabled(only=[name]), max_calls(counter, budget):
-            assert fastpasses.status()[name].state == "on"
+        with fastpasses.enabled(only=name.split()), max_calls(counter, budget):
+            assert {fastpasses.status()[each].state for each in name.split()} == {"on"}
             run()
 
 
@@ -164,3 +213,17 @@ def test_permute_regions():
     visits = calls_of("visit", regions_between_permutes)
     with oracle.only("permute_regions"):
         assert calls_of("visit", regions_between_permutes) < visits
+
+
+def test_a_replay_that_changes_nothing_makes_no_tensors():
+    def preprocess(program, specs):
+        module = ExportPass()(ExportPass()(program.graph_module).graph_module).graph_module
+        with count_calls(TensorRecipe.make) as calls:
+            ExportPass()(module)
+        return calls[TensorRecipe.make]
+
+    backend = type("Replaying", (BackendDetails,), {"preprocess": staticmethod(preprocess)})
+    program = to_edge(workloads.parameters(LAYERS)).exported_program()
+    with oracle.only("fake_results"):
+        assert preprocess(program, []) >= LAYERS  # Outside a step, the old graph keeps its own.
+        assert backend.preprocess_multimethod({"f": [program]}, {"f": [[]]}) == {"f": [0]}

@@ -1,6 +1,7 @@
 """Two calls that differ in any one thing never share an entry of a cache."""
 
 import copy
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -11,19 +12,21 @@ from torch import _C, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.ao.quantization.fx import utils as fx_utils
 from torch.export.graph_signature import InputKind
+from torch.fx.experimental import _config as shapes_config
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._sympy.value_ranges import ValueRanges
 from torchao.quantization.pt2e import utils as pt2e_utils
 
 from fastpasses._engine.switch import import_triggers
-from fastpasses._mechanisms import dead_code
+from fastpasses._mechanisms import dead_code, purity, symbols
 from fastpasses._mechanisms.fake_cache import key_of
 from fastpasses._mechanisms.fake_history import Call
 from fastpasses._optimizations.backends import tosa_results
 from fastpasses._optimizations.partition import delegate_results
 from fastpasses._optimizations.quantize import _stages
-from fastpasses._optimizations.tracing import decomposition_trace
-from fastpasses._optimizations.tracing._expansions import Value, _facts
+from fastpasses._optimizations.tracing import _graph_run
+from fastpasses._optimizations.tracing._traced_values import Value, facts_of
 from fastpasses._verify.trials._models import Module
 from tests.fastpasses.oracle import only
 
@@ -48,7 +51,6 @@ class Passing(TorchDispatchMode):
 
 
 SETTINGS = {
-    "kernels": lambda mode: mock.patch.dict(MUL.py_kernels, {_C.DispatchKey.XLA: print}),
     "modes": lambda mode: Passing(),
     "included": lambda mode: _C._IncludeDispatchKeyGuard(_C.DispatchKey.Negative),
     "excluded": lambda mode: _C._ExcludeDispatchKeyGuard(
@@ -76,7 +78,6 @@ def test_a_setting_of_a_fake_call(mode, setting):
 
 
 def test_the_arguments_of_a_fake_call(mode):
-    assert len(aten.sin.default.py_kernels) == len(aten.cos.default.py_kernels)
     keys = [key(mode, *args) for args in [(1,), (1.0,), (2,), ([1], 2), ([1, 2],), ([1, 3],)]]
     keys += [key(mode, 1, op=aten.sin.default), key(mode, 1, op=aten.cos.default)]
     keys += [key(mode, 1, context=1), key(mode, a=1), key(mode, b=1), key(mode, a=2)]
@@ -113,21 +114,84 @@ def test_the_tensors_of_a_fake_call(mode):
     assert len(set(keys)) == len(keys)
 
 
+def symbol(mode):
+    return mode.shape_env.create_unbacked_symint()
+
+
+def test_what_an_operator_stands_on():
+    from torchao.quantization import quant_primitives  # noqa: F401
+
+    for op in (MUL, torch.ops.torchao.quantize_affine.default):
+        with only("affine_results"):
+            usual = purity.footing(op)
+            with mock.patch.dict(op.py_kernels, {_C.DispatchKey.XLA: print}):
+                assert purity.footing(op) not in (usual, None)
+
+
+def test_the_symbolic_numbers_of_a_fake_call(mode):
+    env, first, second = mode.shape_env, symbol(mode), symbol(mode)
+    same = env.create_symintnode(first.node.expr, hint=None)
+    hinted, fixed = (env.create_symintnode(first.node.expr, hint=None) for _ in range(2))
+    hinted.node._hint = fixed.node.constant = 3
+    numbers = [first, second, same, hinted, fixed, first + 1]
+    keys = [key(mode, first, other) for other in numbers]
+    torch._check(first >= 0)
+    with mode:
+        shapes = [(first,), (first, 1), (first + 1,)]
+        fakes = [torch.empty_strided(shape, (1,) * len(shape)) for shape in shapes]
+        fakes += [fakes[0].int(), fakes[0].as_strided((first,), (0,))]
+    keys += [key(mode, first, fake) for fake in fakes]
+    assert len(set(keys)) == len(keys)
+
+
+LESSONS = {
+    "guard": lambda env, s: mock.patch.object(env, "guards", [1]),
+    "divisible": lambda env, s: mock.patch.object(env, "divisible", {1}),
+    "assert": lambda env, s: mock.patch.dict(env.deferred_runtime_asserts, {None: [1]}),
+    "own assert": lambda env, s: mock.patch.dict(env.deferred_runtime_asserts, {s: [1]}),
+    "frozen": lambda env, s: mock.patch.object(env, "frozen", True),
+    "asserts frozen": lambda env, s: mock.patch.object(env, "runtime_asserts_frozen", True),
+    "suppressed": lambda env, s: env.suppress_guards(),
+    "oblivious": lambda env, s: shapes_config.patch(backed_size_oblivious=True),
+    "replaced": lambda env, s: mock.patch.dict(env.replacements, {s: s - s}),
+    "least": lambda env, s: mock.patch.dict(env.var_to_range, {s: ValueRanges(1, 8)}),
+    "most": lambda env, s: mock.patch.dict(env.var_to_range, {s: ValueRanges(0, 9)}),
+    "size": lambda env, s: mock.patch.object(env, "size_like", {s}),
+}
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_what_a_shape_env_has_learned(mode, lesson):
+    """The symbol that it learns about is one that the argument was renamed to."""
+    env, size, other = mode.shape_env, symbol(mode), symbol(mode).node.expr
+    env.replacements[size.node.expr], env.var_to_range[other] = other, ValueRanges(0, 8)
+    usual = key(mode, size)
+    with LESSONS[lesson](env, other):
+        assert key(mode, size) != usual
+    torch._check(symbol(mode) > 3)
+    assert key(mode, size) == usual
+    assert symbols.situation(ShapeEnv(), []) != symbols.situation(ShapeEnv(), [])
+
+
 def test_a_traced_call(mode):
     graph, env = torch.fx.Graph(), {}
     with mode:
         fakes = [first := tensor(), tensor(), first.view(2, 2), tensor(offset=1), tensor()]
     for index, fake in enumerate(fakes):
         node = graph.placeholder(f"x{index}")
-        env[node] = Value(node, fake, index == 4, _facts(fake, mode), None)
+        env[node] = Value(node, fake, index == 4, *facts_of(fake, mode), None)
     x, y, view, shifted, weight = env
-    trace = object.__new__(decomposition_trace._Trace)
-    trace._fake_mode = mode
+    for name, size in zip("st", (symbol(mode), symbol(mode)), strict=True):
+        env[graph.placeholder(name)] = size
+    *_, rows, columns = env
+    sharing = SimpleNamespace(written=set(), returned=set())
+    with mode:
+        run = _graph_run.Run(SimpleNamespace(env=env), sharing, waits_to_settle=True)
 
-    def key(*args, op=MUL, meta=(), **kwargs):
+    def key(*args, op=MUL, meta=(), context=0, **kwargs):
         node = graph.call_function(op, args, kwargs)
         node.meta.update(meta)
-        return trace._key(node, env)[0]
+        return run._key(node, context)[0]
 
     others = [x, y, view, shifted, weight, 1, 2, True, 0.0, -0.0]
     keys = [key(x, other) for other in others]
@@ -135,6 +199,12 @@ def test_a_traced_call(mode):
     keys += [key(x, y, op=aten.add.Tensor), key(x, y, meta={"custom": {}})]
     with SETTINGS["dtype"](mode):
         keys.append(key(x, y))
+    keys += [key(x, y, context=1), key(x, rows), key(x, columns)]
+    for name, value in ("_tracer", True), ("_waits_to_settle", False):
+        with mock.patch.object(run, name, value):
+            keys.append(key(x, y))
+    with mode.shape_env.suppress_guards():
+        keys.append(key(x, rows))
     assert len(set(keys)) == len(keys)
     assert key(y, x) == key(x, y)
 
@@ -143,6 +213,7 @@ EDITS = [
     lambda program, node: None,
     lambda program, node: setattr(program.module_call_graph[0].signature, "out_spec", None),
     lambda program, node: setattr(program, "_example_inputs", None),
+    lambda program, node: program.range_constraints.update({"s0": ValueRanges(2, 8)}),
     lambda program, node: setattr(program.graph_signature.input_specs[0], "kind", InputKind.BUFFER),
     lambda program, node: program.state_dict.update(weight=nn.Parameter(torch.ones(1))),
     lambda program, node: node.args[0].meta.update(val=node.args[0].meta["val"].int()),

@@ -8,8 +8,23 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("if not node.is_impure():", "if node.op == 'call_function':"),
     ],
     "fake_cache": [
-        ("self._verdicts.get(op)", "next(iter(self._verdicts.values()), None)"),
-        ("        and not op._schema.is_mutable\n", ""),
+        ("call.progress == symbols.progress(call.mode) and ", ""),
+        ("not recipe.has_slack or", "True or"),
+        ("recipe.habit.repeat(call.inputs)", "True"),
+    ],
+    "purity": [
+        ("VERDICTS.get(id(op))", "next(iter(VERDICTS.values()), None)"),
+        ("not original._schema.is_mutable", "True"),
+        ("    original = original_of(op)\n", "    original = op\n"),
+        ('"(inactive)" not in', '"(never)" not in'),
+    ],
+    "lazy_facts": [
+        ("        for question in questions:\n                question(tensor)", "        pass")
+    ],
+    "_hand_downs": [
+        ("_state(fake) == state", "True"),
+        ("replay.on_offer.pop(", "replay.on_offer.get("),
+        ("offer[1] is not recipe or ", ""),
     ],
     "fake_history": [
         ("FUNCTIONS.get(name)", "next(iter(FUNCTIONS.values()), None)"),
@@ -31,20 +46,27 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "decomposition_setup": [("kernels | op.py_kernels", "op.py_kernels | kernels")],
     "decomposition_trace": [
         ("self.cache_misses == misses", "True"),
-        ("not (known.has_views and self.has_mutation)", "True"),
         ("    serials.take(first_serial - serials.upcoming())\n", ""),
+    ],
+    "_graph_run": [
+        ("known.has_views and node in self._needs_views", "False"),
         (
             "key.extend((argument.facts, argument.requires_grad))",
             "key.extend((argument.facts, None))",
         ),
-        (
-            "([v.node for v in inputs], storages(v.fake for v in inputs))",
-            "([v.node for v in inputs],)",
-        ),
-        (
-            "([v.node for v in inputs], storages(v.fake for v in inputs))",
-            "(storages(v.fake for v in inputs),)",
-        ),
+        ("            [v.node or id(v.fake) for v in inputs],\n", ""),
+        ("            storages(v.fake for v in inputs),\n", ""),
+    ],
+    "_expansions": [
+        ("args = args[0], *operands.grid, *args[3:]", "pass"),
+        ("if step.is_symbolic:", "if False:"),
+    ],
+    "guard_code": [("else ([], expr)", "else ([], 'False')")],
+    "range_constraints": [(" and known[0] == contents", ""), ("answer.copy()", "answer")],
+    "affine_results": [('    "_quantize_affine_no_dtype_cast",\n', "")],
+    "vulkan_patterns": [
+        ("        _draw_inputs(known[0])\n", ""),
+        ("        serials.take(known[1])\n", ""),
     ],
     "fake_results": [("may_view=func.is_view", "may_view=True")],
     "plain_tensors": [("subclass, out=out)", "subclass, out=None)")],
@@ -83,7 +105,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "arm_decompositions": [("<= {int}:", "!= {str}:")],
     "arm_permute_constants": [("        *signature.inputs_to_parameters,\n", "")],
     "permute_regions": [('"permute", "view", ', '"permute", '), ("3 * limit", "limit")],
-    "tosa_results": [(", _describe_specification(spec))", ")")],
+    "tosa_results": [("else _describe_specification(spec)", "else True")],
     "xnnpack_caller": [('code.co_name == "to_backend" and', 'code.co_name == "to_edge" and')],
     "xnnpack_patterns": [
         ("        _prime(build, self.container(build_as_then))\n", ""),
@@ -96,6 +118,12 @@ OWNERS = {
     "fake_cache": "fake_results",
     "fake_history": "fake_results",
     "fake_recipes": "fake_results",
+    "lazy_facts": "fake_results",
+    "purity": "fake_results",
+    "symbols": "fake_results",
+    "_hand_downs": "fake_results",
+    "_graph_run": "decomposition_trace",
+    "_traced_values": "decomposition_trace",
     "spec_views": "signature_lookups",
     "_expansions": "decomposition_trace",
     "_graph_snapshot": "lazy_code",
@@ -105,6 +133,7 @@ OWNERS = {
 """The optimization whose tests are to catch a fault in a mechanism or a helper."""
 
 TESTS = {
+    "affine_results": "dynamic",
     "arm_decompositions": "scaling",
     "attribute_names": "names",
     "batch_norm_folding": "scaling",

@@ -36,6 +36,8 @@ class Operands:
     """None in the first run."""
     values: list[Value] = field(default_factory=list)
     sizes: list[SymNode] = field(default_factory=list)
+    grid: tuple[Any, ...] = ()
+    """A scale and a zero point that the key leaves out."""
 
     @property
     def fakes(self) -> list[FakeTensor]:
@@ -181,6 +183,8 @@ class Expansion:
         for index, node in enumerate(added, len(inputs)):
             self._steps.append(notes.step(call, node, numbers))
             notes.positions[node] = index
+        if operands.grid and added and [node.args[1:3] for node in added] != [operands.grid]:
+            raise Indescribable
         self._untraced: list[_Made] = []
         self.has_views = False
         """Whether a result shares storage with another tensor, so that a write would reach both."""
@@ -262,6 +266,8 @@ class Expansion:
             if step.annotations is not None:
                 inherited["custom"] = step.annotations
             args, kwargs = map_aggregate(step.args, argument), map_aggregate(step.kwargs, argument)
+            if operands.grid:
+                args = args[0], *operands.grid, *args[3:]
             node = tracer.create_node("call_function", target, args, kwargs, name, None)
             if step.annotations is not None:
                 del inherited["custom"]

@@ -22,7 +22,7 @@ from fastpasses._mechanisms import symbols
 from fastpasses._mechanisms.fake_recipes import Indescribable, describe
 from fastpasses._mechanisms.lazy_facts import Habit
 from fastpasses._mechanisms.operators import LITERALS
-from fastpasses._mechanisms.purity import footing
+from fastpasses._mechanisms.purity import footing, has_unread_grid
 from fastpasses._mechanisms.table import Table
 from fastpasses._optimizations.tracing._expansions import Expansion, Operands
 from fastpasses._optimizations.tracing._graph_facts import Sharing, is_composite, storages
@@ -179,7 +179,10 @@ class Run:
             else:
                 raise Indescribable
 
-        add(node.args)
+        args: Any = node.args
+        if has_unread_grid(self._operator(node), args) and self._lasts(node):
+            operands.grid, args = args[1:3], (args[0], 1.0, 0, *args[3:])
+        add(args)
         add(tuple(node.kwargs.values()))
         for identities in (
             [v.node or id(v.fake) for v in inputs],

@@ -7,7 +7,8 @@ upstream's code, and is remembered only if a result made from the description eq
 Later calls get new tensors (see ``fake_history`` for their ``grad_fn``). A view is remembered only
 where the schema declares one: for any other, torch's cache answers otherwise than its kernel.
 
-A call on symbolic sizes is remembered once it is settled: see ``symbols``.
+A call on symbolic sizes is remembered once it is settled (see ``symbols``). Between the passes of
+one step of lowering, a node whose call is unchanged keeps its tensor (see ``_hand_downs``).
 
 Steps aside for constants, real tensors other than weights, subclasses, other modes, autocast,
 forward-mode AD, hooks on saved tensors, and operators that mutate, are random or depend on data.
@@ -36,6 +37,7 @@ from fastpasses._mechanisms.fake_cache import (
 from fastpasses._mechanisms.fake_history import Call
 from fastpasses._mechanisms.operators import EDGE_OPERATORS
 from fastpasses._mechanisms.purity import footing
+from fastpasses._optimizations.tracing import _hand_downs
 
 _dispatch = Patch("torch._subclasses.fake_tensor:FakeTensorMode.dispatch")
 _call_function = Patch("torch.fx.interpreter:Interpreter.call_function")
@@ -73,9 +75,10 @@ def _call_or_recall(
     if (mode := lone_fake_mode()) is None or (context := footing(op)) is None:
         return _call_function.fall_back(self, target, args, kwargs)
     key = key_of(call := Call(op, args, kwargs, mode, []), op, context)
-    if (result := _cache.recall(key, call)) is None:
-        result = _call_function.fall_back(self, target, args, kwargs)
-        _cache.remember(key, call, result)
+    if (recipe := _cache.recipe(key, call)) is not None:
+        return _hand_downs.result_of(recipe, call, self)
+    result = _call_function.fall_back(self, target, args, kwargs)
+    _cache.remember(key, call, result)
     return result
 
 
@@ -83,10 +86,11 @@ OPTIMIZATION = Optimization(
     summary="remember each pure operator's fake result by its arguments' metadata",
     trigger="executorch.exir",
     patches=[_dispatch, _call_function],
+    aids=_hand_downs.PATCHES,
     relies_on=[
         *RELIES_ON,
         "executorch.exir.dialects.edge._ops:EdgeOpOverload.__call__",
         "torch._subclasses.fake_tensor:_device_handler",
     ],
-    memories=_cache.memories,
+    memories=[*_cache.memories, _hand_downs.STEP],
 )

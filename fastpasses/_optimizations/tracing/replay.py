@@ -2,9 +2,9 @@
 
 Replaces ``run_node``, ``_fx`` and ``placeholder`` under ExecuTorch's ExportPass and torch's. No
 replay is skipped: every callback runs, in order and with the same arguments, every value is
-computed anew, and the new graph has the same nodes, names and metadata. What goes is four pytree
-walks per node, the tracer's search through argument kinds, copies of metadata that are overwritten
-at once, and ``node_debug_str``, which is now formatted when a pass reads it.
+brought up to date, and the new graph has the same nodes, names and metadata. What goes is four
+pytree walks per node, the tracer's search through argument kinds, copies of metadata that are
+overwritten at once, and ``node_debug_str``, which is now formatted when a pass reads it.
 
 Steps aside, node by node, for a pass's own tracer or interpreter, control flow, arguments other
 than values, literals and lists of them, and nodes made for a backward graph.
@@ -53,6 +53,7 @@ _TRACER_METHODS = {"create_arg", "create_node", "create_proxy", "proxy", "set_me
 _SEQUENCES = (immutable_list, list, tuple)
 _EXIR_BINDS_UNBACKED = hasattr(exir_base, "compute_unbacked_bindings")
 _CREATE = fx_traceback.NodeSourceAction.CREATE
+_INPUTS = "eager_input_vals"
 _CURRENT = "_node_being_replayed"
 _under_way: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """By id, the passes that may be owed a ``node_debug_str``."""
@@ -190,11 +191,14 @@ def _emit_call(
     replay: Any, target: Any, args: Any, kwargs: Any, meta: Any, value_type: type, binds: bool
 ) -> Any:
     """Compute a call and add its node. Returns None, having done nothing, to step aside."""
-    tracer, kind = replay.tracer, type(target)
+    tracer, kind, saves_inputs = replay.tracer, type(target), False
     if kind in EDGE_OPERATORS or kind is BuiltinFunctionType:
         name = None
-    elif kind is OpOverload and not _should_save_eager_input_vals(target):
+    elif kind is OpOverload:
         name = tracer.graph._target_to_str(target.overloadpacket.__name__)
+        saves_inputs = _should_save_eager_input_vals(target)
+        if saves_inputs and _INPUTS not in meta.data:  # Or it overwrites those that are saved.
+            return None
     else:
         return None
     if not (
@@ -212,7 +216,7 @@ def _emit_call(
         data_kwargs, node_kwargs = (dict(zip(kwargs, side, strict=True)) for side in named)
     value = replay.interpreter.call_function(target, tuple(positional[0]), data_kwargs)
     node = _append(tracer, "call_function", target, tuple(positional[1]), node_kwargs, name)
-    _inherited_meta(node.meta, meta.data)
+    _inherited_meta(node.meta, {_INPUTS: None} | meta.data if saves_inputs else meta.data)
     shape_env = binds and replay.fake_tensor_mode and replay.fake_tensor_mode.shape_env
     if shape_env and (bindings := compute_unbacked_bindings(shape_env, value)):
         node.meta["unbacked_bindings"] = bindings

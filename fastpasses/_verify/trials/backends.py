@@ -144,7 +144,7 @@ def a_region_that_ends_in_a_flattening() -> Any:
     return Regions().call(edge_program.exported_program().graph_module)
 
 
-@trial("tosa_results")
+@trial("tosa_results", "fake_results")
 def tosa_operators() -> Any:
     results = []
     with FakeTensorMode():
@@ -189,3 +189,16 @@ def patterns_that_are_needed_later() -> Any:
         for convert in (sdpa.ConvertToSDPAPass, bilinear.ConvertToUpsampleBilinear2d):
             results.append(convert(program)(copy.deepcopy(program.graph_module)))
     return results, [*sdpa.sdpa.get_graphs(), *bilinear.bilinear_2d.get_graphs()]
+
+
+@trial("vulkan_patterns")
+def vulkans_patterns() -> Any:
+    from executorch.backends.vulkan import patterns
+
+    inputs = (*torch.ones(2, 1, 3, 2, 8), *torch.ones(2, 3, 4))
+    program = torch.export.export(patterns.RotaryEmbeddingPattern(), inputs)
+    program = to_edge(program, compile_config=EdgeCompileConfig(_check_ir_validity=False))
+    program = program.exported_program()
+    found = [len(patterns.get_all_fusable_subgraphs(program.graph_module)) for _ in range(2)]
+    assert found == [1, 1]
+    return patterns.replace_all_fusable_subgraphs(program, program.graph_module), program

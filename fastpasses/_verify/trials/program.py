@@ -8,17 +8,19 @@ from typing import Any
 
 import torch
 from executorch.backends.transforms import utils
-from executorch.exir import passes
+from executorch.exir import passes, to_edge
+from executorch.exir.pass_base import ExportPass
 from torch import Tensor, nn
 from torch.export import ExportedProgram, _unlift
 from torch.export.graph_signature import ExportGraphSignature, InputKind
 from torch.export.unflatten import _AttrKind
 from torch.fx import Graph, GraphModule
+from torch.fx.passes.infra.pass_base import PassResult
 
 from fastpasses._verify.description import describe
 from fastpasses._verify.trials import trial
 from fastpasses._verify.trials._graphs import or_refusal, wiring
-from fastpasses._verify.trials._models import Module
+from fastpasses._verify.trials._models import PROGRAMS, Module
 
 _KINDS = [InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR]
 _GETTERS = [name for name, it in vars(ExportGraphSignature).items() if isinstance(it, property)]
@@ -128,3 +130,22 @@ def names_of_copies() -> Any:
     found = dict(root.named_parameters(remove_duplicate=False))
     assert "0.a@2.bias" in found
     return describe(found)
+
+
+@trial("range_constraints")
+def constraints_after_each_pass() -> Any:
+    """One pass narrows a range, and one program is edited after another took its constraints."""
+
+    def narrow(module: GraphModule) -> PassResult:
+        rows = module.graph.find_nodes(op="placeholder")[-1].meta["val"].shape[0]
+        torch._check(rows <= 6)
+        return PassResult(module, True)
+
+    edge, seen = to_edge(PROGRAMS["dynamic_shapes"]()), []
+    for each in (ExportPass(), ExportPass(), ExportPass(), narrow, ExportPass(), ExportPass()):
+        edge = edge.transform([each])
+        constraints = edge.exported_program().range_constraints
+        seen.append(str(copy.deepcopy(constraints)))
+        constraints.clear()
+    assert len(set(seen)) > 1
+    return seen

@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+import itertools
+import logging
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from executorch.exir import tensor as exir_tensor
 from executorch.exir import to_edge
+from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass
 from torch import Tensor, nn
 from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse as TorchPass
 from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.export import ExportedProgram, default_decompositions
+from torch.export import Dim, ExportedProgram, default_decompositions
 from torch.fx import Graph, Interpreter
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.passes import shape_prop
 from torch.nn import functional as F
 
-from fastpasses._verify.description import describe
+from fastpasses._verify.description import describe, parts_of
 from fastpasses._verify.trials import trial
 from fastpasses._verify.trials._dynamic import knowledge, random_decoder
+from fastpasses._verify.trials._graphs import or_refusal
 from fastpasses._verify.trials._models import PROGRAMS, Module, random_program, thrice
 
-aten = torch.ops.aten
+aten, edge = torch.ops.aten, exir_ops.edge.aten
 
 
 def replayed_call(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -99,6 +104,68 @@ def traced_and_replayed(program: ExportedProgram) -> Any:
 @trial("decomposition_trace", "fake_results", "affine_results")
 def a_random_decoder() -> Any:
     return traced_and_replayed(random_decoder(9))
+
+
+@trial("fake_results")
+@trial("decomposition_trace")
+def what_symbolic_tensors_are_asked() -> Any:
+    """Attention's decomposition asks its views whether they are contiguous."""
+    return traced_and_replayed(random_decoder(27, layers=3))
+
+
+@trial("decomposition_trace", "fake_results", "replay")
+def quantization_on_other_grids() -> Any:
+    from torch.ao.quantization.fx import _decomposed  # noqa: F401
+
+    def step(m: Module, x: Tensor) -> Tensor:
+        grid = 0.5 ** (zero := next(counter)), zero, -128, 127, torch.int8
+        return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *grid), *grid)
+
+    counter, ops = itertools.count(), torch.ops.quantized_decomposed
+    functional, core = decomposed(thrice(step))
+    return functional, core, TorchPass()(core.graph_module)
+
+
+@trial("fake_results")
+def tensors_that_are_handed_down() -> Any:
+    """A backend replays its graph, and edits values and operators between the replays."""
+    from executorch.exir.backend.backend_details import BackendDetails
+
+    class Replaying(BackendDetails):
+        @staticmethod
+        def preprocess(program: ExportedProgram, specs: Any) -> Any:
+            module, seen = program.graph_module, []
+            for edit in (None, None, None, *edits):
+                if edit is not None:
+                    edit([node for node in module.graph.nodes if node.op == "call_function"])
+                module = ExportPass()(module).graph_module
+                seen.append(parts_of(module))
+                seen.append([sorted(vars(n.meta["val"])) for n in list(module.graph.nodes)[:-1]])
+            return seen
+
+    edits: list[Any] = [
+        lambda nodes: nodes[1].meta["val"].detach().unsqueeze_(0),
+        lambda nodes: nodes[0].meta["val"].t_(),
+        lambda nodes: nodes[0].meta["val"].requires_grad_(),
+        lambda nodes: setattr(nodes[1].meta["val"], "note", 1),
+        lambda nodes: nodes[2].meta.update(nodes[1].meta),
+        lambda nodes: setattr(nodes[-1], "target", edge.eq.Tensor),
+    ]
+    program = to_edge(thrice(lambda m, x: x.sin().sin() * m.w, w=nn.Parameter(torch.ones(4))))
+    return Replaying.preprocess_multimethod({"f": [program.exported_program()]}, {"f": [[]]})
+
+
+@trial("guard_code")
+def a_strict_export() -> Any:
+    """The second export breaks its constraint."""
+
+    def capture(least: int) -> Any:
+        shapes = (({0: Dim("rows", min=least, max=9)},),)
+        model = Module(lambda m, x: x[:3] * m.gain if x.shape[0] > 3 else x, gain=torch.ones(4))
+        return torch.export.export(model, (torch.ones(5, 4),), dynamic_shapes=shapes, strict=True)
+
+    with mock.patch.object(logging.getLogger("torch._guards"), "disabled", True):
+        return capture(4), or_refusal(capture, 2)
 
 
 @trial("decomposition_trace")
