@@ -19,6 +19,7 @@ from benchmarks.lowering_runs import (
     print_row,
 )
 from pytest_lowerbudget import count_calls
+from pytest_lowerbudget._catalogue import pipeline
 
 Costs = tuple[dict[str, float], bool]
 """By the optimization that is left out, or "" for none; and whether all bytes matched."""
@@ -27,6 +28,7 @@ Costs = tuple[dict[str, float], bool]
 def _count(case: str, program: Any, skip: list[str]) -> tuple[int, bytes, set[str]]:
     """Return the steps, set-up included, the digest, and the optimizations that did any work."""
     steps = []
+    pipeline.ONE_STEP = ()  # Every fork starts with the same caches, so their insides can count.
 
     @contextmanager
     def stage(name: str) -> Iterator[None]:

@@ -19,7 +19,7 @@ from torchao.quantization.pt2e.observer import HistogramObserver
 import fastpasses
 from fastpasses._mechanisms.fake_recipes import TensorRecipe
 from fastpasses._verify.trials._dynamic import random_decoder
-from fastpasses._verify.trials._models import PROGRAMS
+from fastpasses._verify.trials._models import PROGRAMS, Module
 from fastpasses._verify.trials.backends import regions_between_permutes
 from fastpasses._verify.trials.tracing import TorchPass
 from pytest_lowerbudget import count_calls, max_calls, workloads
@@ -100,10 +100,23 @@ def delegate_replays():
 
 def on_a_decoder(step):
     def build():
-        program = random_decoder(52, layers=2 * LAYERS).run_decompositions({})
+        program = random_decoder(55, layers=LAYERS).run_decompositions({})
         return lambda: step(program)
 
     return build
+
+
+def repeated_layers():
+    def forward(m, x):
+        for _ in range(2 * LAYERS):
+            x = m.linear(x).unsqueeze(0).sin()[0] * x
+        m.steps.add_(1)
+        return x
+
+    model = Module(forward, linear=torch.nn.Linear(4, 4), steps=torch.ones(1))
+    shapes = (({0: torch.export.Dim("rows", max=9)},),)
+    program = torch.export.export(model, (torch.ones(3, 4),), dynamic_shapes=shapes)
+    return lambda: program.run_decompositions({})
 
 
 def thrice_replayed(program):
@@ -141,7 +154,7 @@ FUNCTIONALIZED = (
 
 GAINS = [
     ("affine_results fake_results", on_a_decoder(thrice_replayed), AFFINE, 4),
-    ("decomposition_trace", on_a_decoder(lambda p: p.run_decompositions({})), FUNCTIONALIZED, 130),
+    ("decomposition_trace", repeated_layers, FUNCTIONALIZED, 50),
     ("fake_results", on_a_decoder(thrice_replayed), FAKE_DISPATCH, 400),
     ("guard_code", strict_export, "torch._dynamo.guards:PyExprCSEPass.ExprCounter.visit", 0),
     ("range_constraints", dynamic_passes, CONSTRAINTS, 2),

@@ -20,6 +20,7 @@ from torch.fx.node import map_arg
 from fastpasses._mechanisms.operators import LITERALS
 from fastpasses._mechanisms.purity import BUILT_IN, footing, original_of
 
+COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
 _SEQUENCES = (tuple, list, immutable_list)
 _NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 _ON_COPIES = (auto_functionalized, auto_functionalized_v2)
@@ -49,8 +50,7 @@ def is_upstreams(function: Any) -> bool:
 
 def is_composite(op: OpOverload) -> bool:
     """Whether its kernel calls other operators, and so may return whatever they do."""
-    key = _C.DispatchKey.CompositeImplicitAutograd
-    return op.has_kernel_for_dispatch_key(key) if _C._dispatch_has_kernel(op.name()) else True
+    return not _C._dispatch_has_kernel(op.name()) or op.has_kernel_for_dispatch_key(COMPOSITE)
 
 
 def storages(values: Any) -> list[int]:

@@ -25,7 +25,12 @@ from fastpasses._mechanisms.operators import LITERALS
 from fastpasses._mechanisms.purity import footing, has_unread_grid
 from fastpasses._mechanisms.table import Table
 from fastpasses._optimizations.tracing._expansions import Expansion, Operands
-from fastpasses._optimizations.tracing._graph_facts import Sharing, is_composite, storages
+from fastpasses._optimizations.tracing._graph_facts import (
+    COMPOSITE,
+    Sharing,
+    is_composite,
+    storages,
+)
 from fastpasses._optimizations.tracing._traced_values import (
     MODES,
     Value,
@@ -38,7 +43,6 @@ from fastpasses._optimizations.tracing._traced_values import (
 Key = tuple[Any, ...]
 
 _aten = torch.ops.aten
-_COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
 _SEQUENCES = (tuple, list, immutable_list)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ACCESSORS = (
@@ -137,7 +141,7 @@ class Run:
     def _lasts(self, node: Node) -> bool:
         """Whether the tables of this run leave the operator alone."""
         if (lasts := self._lasting.get(id(op := self._operator(node)))) is None:
-            lasts = op.py_kernels.get(_COMPOSITE) is _special_op_to_preserve_cia
+            lasts = op.py_kernels.get(COMPOSITE) is _special_op_to_preserve_cia
             lasts = lasts or not is_composite(op)
             if self._tracer and op in self._proxy_mode.decomposition_table:
                 lasts = False
