@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import fastpasses
 from benchmarks import lowering_cases
@@ -21,14 +22,15 @@ from benchmarks.lowering_runs import (
 from pytest_lowerbudget import count_calls
 from pytest_lowerbudget._catalogue import pipeline
 
-Costs = tuple[dict[str, float], bool]
+Costs = tuple[Mapping[str, float], bool]
 """By the optimization that is left out, or "" for none; and whether all bytes matched."""
 
 
 def _count(case: str, program: Any, skip: list[str]) -> tuple[int, bytes, set[str]]:
     """Return the steps, set-up included, the digest, and the optimizations that did any work."""
     steps = []
-    pipeline.ONE_STEP = ()  # Every fork starts with the same caches, so their insides can count.
+    # Every fork starts with the same caches, so the inside of a fake dispatch can count too.
+    mock.patch.object(pipeline, "ONE_STEP", ()).start()
 
     @contextmanager
     def stage(name: str) -> Iterator[None]:

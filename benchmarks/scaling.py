@@ -38,13 +38,11 @@ def _once(case: Case, size: int, baseline_mb: float) -> Iterator[Any]:
 
 
 def _series(case: Case, mode: str, sizes: list[int], repeats: int) -> Iterator[Any]:
-    """The smallest size divides the others, so with fastpasses it is the median of several runs."""
     fastpasses.enable(only=None if mode == "fast" else [])
     case.lower(2, lambda _, run: run())
     (baseline_mb,) = forked(lambda: [megabytes("RssAnon")])
     for size in sizes:
-        times = repeats if mode == "fast" and size == sizes[0] else 1
-        runs = [run for _ in range(times) for run in forked(_once, case, size, baseline_mb)]
+        runs = [run for _ in range(repeats) for run in forked(_once, case, size, baseline_mb)]
         digest, first = runs[0]
         medians = {
             stage: {key: statistics.median(costs[stage][key] for _, costs in runs) for key in cost}
@@ -67,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=[*CASES])
     parser.add_argument("--sizes", type=int, nargs="+", help="in place of each case's own")
-    parser.add_argument("--repeats", type=int, default=3, help="of the smallest size")
+    parser.add_argument("--repeats", type=int, default=3, help="runs, of which the median counts")
     parser.add_argument("--all-stock", action="store_true", help="run stock at every size")
     parser.add_argument("--jobs", type=int, default=1, help="series to run side by side")
     parser.add_argument("--plot", type=Path, help="write the plot to this image file")

@@ -119,7 +119,8 @@ class TensorRecipe:
             raise Indescribable
         self._dtype, self._is_view = model.dtype, is_view
         self.grad_fn_name = type(model.grad_fn).__name__ if model.grad_fn else None
-        numbers = [*_numbers(model), 0 if is_view else model.untyped_storage().nbytes()]
+        size = 0 if is_view else model.untyped_storage().nbytes()
+        numbers: list[Any] = [*_numbers(model), size]
         self._numbers = [number if type(number) is int else 0 for number in numbers]
         self._layout = _layout(self._numbers)
         self._known = lazy_facts.known(model)

@@ -8,6 +8,7 @@ real one knew, and a call that is left out must still ask its inputs what it wou
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -16,6 +17,11 @@ from torch import _C
 
 Question = Callable[[torch.Tensor], object]
 
+
+def _is_like(layout: torch.memory_format, tensor: torch.Tensor) -> object:
+    return _aten.is_strides_like_format.default(tensor, layout)
+
+
 _aten = torch.ops.aten
 _LAST = torch.channels_last, torch.channels_last_3d
 NUMEL = methodcaller("numel")
@@ -23,7 +29,7 @@ _QUESTIONS: list[Question] = [
     NUMEL,
     methodcaller("is_contiguous"),
     *(methodcaller("is_contiguous", memory_format=layout) for layout in _LAST),
-    *(lambda t, layout=layout: _aten.is_strides_like_format.default(t, layout) for layout in _LAST),  # type: ignore[misc]
+    *(partial(_is_like, layout) for layout in _LAST),
     _aten.is_non_overlapping_and_dense.default,
 ]
 

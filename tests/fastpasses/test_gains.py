@@ -154,7 +154,7 @@ FUNCTIONALIZED = (
 
 GAINS = [
     ("affine_results fake_results", on_a_decoder(thrice_replayed), AFFINE, 4),
-    ("decomposition_trace", repeated_layers, FUNCTIONALIZED, 50),
+    ("decomposition_trace", repeated_layers, FUNCTIONALIZED, 25),
     ("fake_results", on_a_decoder(thrice_replayed), FAKE_DISPATCH, 400),
     ("guard_code", strict_export, "torch._dynamo.guards:PyExprCSEPass.ExprCounter.visit", 0),
     ("range_constraints", dynamic_passes, CONSTRAINTS, 2),

@@ -154,7 +154,7 @@ class Sharing:
         """Yield each input that the result may alias, and whether the call may write to it."""
         op, inputs = node.target, _nodes_in(node.all_input_nodes)
         if type(op) is not OpOverload:
-            if op not in _ON_COPIES:
+            if op not in (*_ON_COPIES, "_guards_fn"):  # That module only checks the inputs' sizes.
                 yield from ((source, op is not operator.getitem) for source in inputs)
             return
         if id(op) not in self._kinds:

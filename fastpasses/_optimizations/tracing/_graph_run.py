@@ -112,7 +112,8 @@ class Run:
                     self._summed.update((id(tensor), tensor) for tensor in _leaves(value))
             elif key is not None and habit is not None:
                 if tracer:
-                    counts[op] = counts.get(op := self._operator(node), 0) + 1
+                    op = self._operator(node)
+                    counts[op] = counts.get(op, 0) + 1
                 if (not tracer or counts == tracer.torch_fn_counts) and (
                     not self._waits_to_settle or self._is_settled(node, context, key, progress)
                 ):

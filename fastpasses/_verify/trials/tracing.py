@@ -134,7 +134,8 @@ def tensors_that_are_handed_down() -> Any:
     class Replaying(BackendDetails):
         @staticmethod
         def preprocess(program: ExportedProgram, specs: Any) -> Any:
-            module, seen = program.graph_module, []
+            module = program.graph_module
+            seen: list[Any] = []
             for edit in (None, None, None, *edits):
                 if edit is not None:
                     edit([node for node in module.graph.nodes if node.op == "call_function"])
