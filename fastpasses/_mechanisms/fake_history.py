@@ -35,7 +35,7 @@ class Call:
     """The node of each symbolic number in the arguments, in order."""
     progress: object = None
     habit: Any = None
-    """These two are noted before a call on symbolic sizes that may be remembered."""
+    """These two are noted before a call that may be remembered: the second, on symbolic sizes."""
 
 
 def attach(fake: FakeTensor, name: str, call: Call, position: int) -> FakeTensor:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from executorch.exir.program import _program
 from torch import _C
-from torch._library.simple_registry import singleton as fake_kernels
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -41,31 +40,39 @@ class Voucher(Patch):
 
     ``target`` is the kernel's source. It replaces nothing, and holds when a patch would be reached.
     ``context`` describes whatever else the kernels read, or returns None if that is not known.
-    ``fakes`` is how often their library calls ``register_fake`` for each: one more is a user's.
+    ``keys`` are the dispatch keys that their library registers for: any other kernel is a user's.
     """
 
     def __init__(
         self,
         target: str,
         *operators: str,
+        keys: Sequence[str],
         context: Callable[[], Hashable] = lambda: True,
-        fakes: int = 0,
     ) -> None:
         super().__init__(target)
-        self.fakes = fakes
-        self._context = context
+        self._keys, self._context = (
+            {"name", "schema", "debug", "alias analysis kind", *keys},
+            context,
+        )
         _vouchers.update(dict.fromkeys(operators, self))
 
     def install(self) -> bool:
         return False
 
-    def footing(self) -> Hashable:
+    def footing(self, op: OpOverload) -> Hashable:
         if not self.guards:
             return None
         self.calls += 1
-        context = self._context() if any(guard.holds() for guard in self.guards) else None
+        holds = any(guard.holds() for guard in self.guards) and self._has_own_kernels(op)
+        context = self._context() if holds else None
         self.fall_backs += context is None
         return context
+
+    def _has_own_kernels(self, op: OpOverload) -> bool:
+        """The dispatcher lists one a line, with "(inactive)" after a key that was overridden."""
+        lines = _C._dispatch_dump(op._name).splitlines()
+        return {line.partition(":")[0].removesuffix("[alias]") for line in lines} <= self._keys
 
 
 def original_of(op: OpOverload) -> OpOverload:
@@ -81,8 +88,6 @@ def _judge(op: OpOverload) -> tuple[OpOverload, OpOverload | None, bool]:
         and not any(tag in original.tags for tag in _IMPURE_TAGS)
         and original not in FakeTensorMode.lift_fns
         and original is not torch.ops.prims.as_strided.default
-        # The dispatcher keeps a kernel that another was registered over, and marks it so.
-        and (is_built_in or "(inactive)" not in _C._dispatch_dump(original.name()))
     )
     return op, original if may_be_pure else None, is_built_in
 
@@ -99,9 +104,7 @@ def footing(op: Any) -> Hashable:
         return kernels
     if (voucher := _vouchers.get(original._schema.name)) is None:
         return None
-    if len(fake_kernels.find(original.name()).fake_impl.kernels) != voucher.fakes:
-        return None
-    key = (kernels, voucher.footing())
+    key = (kernels, voucher.footing(original))
     return None if key[1] is None else key
 
 

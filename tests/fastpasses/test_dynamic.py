@@ -89,26 +89,53 @@ def test_a_custom_kernel_that_keeps_state_is_called_every_time(hidden):
     assert_same(run, "decomposition_trace", "fake_results")
 
 
-@pytest.mark.parametrize("way", ["a mock", "another kernel"])
-def test_torchaos_operator_is_run_if_it_is_not_torchaos(way):
+@pytest.mark.parametrize("way", ["a mock", "CompositeImplicitAutograd", "AutogradCPU"])
+def test_torchaos_operator_is_run_once_it_is_no_longer_torchaos(way):
     def run():
-        calls = []
-
         def other(x, *args, **kwargs):
             calls.append(1)
             return x.clone()
 
+        def call_thrice():
+            with FakeTensorMode():
+                x, op = torch.empty(2, 2), torch.ops.torchao.quantize_affine.default
+                return [replayed_call(op, x, [1, 2], x[0], x[0], torch.int8) for _ in range(3)]
+
+        calls, library = [], torch.library.Library("torchao", "FRAGMENT")
+        before = call_thrice()
         if way == "a mock":
             quant_primitives._quantize_affine_no_dtype_cast = other
         else:
-            library = torch.library.Library("torchao", "FRAGMENT")
-            library.impl("quantize_affine", other, "CompositeImplicitAutograd", allow_override=True)
-        with FakeTensorMode():
-            x, op = torch.empty(2, 2), torch.ops.torchao.quantize_affine.default
-            for _ in range(3):
-                replayed_call(op, x, [1, 2], x[0], None, torch.int8)
-        return len(calls)
+            library.impl("quantize_affine", other, way, allow_override=True)
+        return str(before[-1].dtype), str(call_thrice()[-1].dtype), len(calls)
 
-    assert assert_same(run, "fake_results").parts["result"] == "3"
+    (stock,) = forked(lambda: [run()])
     with only("fake_results", "affine_results"):
-        assert list(forked(lambda: [run()])) == [3]
+        assert list(forked(lambda: [run()])) == [stock]
+    assert stock[2] == 3
+
+
+@pytest.mark.parametrize("op", ["_unsafe_view", "lift"])
+def test_a_write_reaches_a_view_that_no_schema_declares(op):
+    def view(x):
+        return aten.lift(x) if op == "lift" else aten._unsafe_view(x, [4, 4])
+
+    def forward(m, x):
+        earlier = sum(view(x + 1)[1:].sum() for _ in range(4))
+        later = view(base := x + 1)[1:]
+        base.mul_(2)
+        return earlier + later.sum()
+
+    program = export(Module(forward), (torch.ones(4, 4),))
+    assert_same(lambda: decomposed(program), "decomposition_trace")
+
+
+def test_a_custom_composite_that_writes_unannounced():
+    def run():
+        library = torch.library.Library("fastpasses_sly", "DEF")
+        library.define("bump(Tensor x) -> Tensor")
+        library.impl("bump", lambda x: x.add_(1).sin(), "CompositeImplicitAutograd")
+        program = thrice(lambda m, x: x.nonzero().sum() + torch.ops.fastpasses_sly.bump(x + 1))
+        return decomposed(program), knowledge(program)
+
+    assert_same(run, "decomposition_trace")

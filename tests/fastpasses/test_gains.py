@@ -239,4 +239,6 @@ def test_a_replay_that_changes_nothing_makes_no_tensors():
     program = to_edge(workloads.parameters(LAYERS)).exported_program()
     with oracle.only("fake_results"):
         assert preprocess(program, []) >= LAYERS  # Outside a step, the old graph keeps its own.
+        assert backend.preprocess_multimethod({"f": [program]}, {"f": [[]]})["f"][0] >= LAYERS
+        backend.__module__ = "executorch.backends.replaying"
         assert backend.preprocess_multimethod({"f": [program]}, {"f": [[]]}) == {"f": [0]}

@@ -24,7 +24,8 @@ _SECONDS_TO_HANG = 400
 
 
 def _arguments(names: set[str]) -> list[str]:
-    files = ["keys", "trials", *sorted({TESTS[name] for name in names & TESTS.keys()})]
+    others = (file for name in sorted(names & TESTS.keys()) for file in TESTS[name].split())
+    files = ["keys", "trials", *dict.fromkeys(others)]
     chosen = " or ".join(["not test_trials", *names])
     return ["-xq", "-k", chosen, *(f"tests/fastpasses/test_{file}.py" for file in files)]
 

@@ -16,7 +16,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("VERDICTS.get(id(op))", "next(iter(VERDICTS.values()), None)"),
         ("not original._schema.is_mutable", "True"),
         ("    original = original_of(op)\n", "    original = op\n"),
-        ('"(inactive)" not in', '"(never)" not in'),
+        (" and self._has_own_kernels(op)", ""),
     ],
     "lazy_facts": [
         ("        for question in questions:\n                question(tensor)", "        pass")
@@ -49,13 +49,17 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("    serials.take(first_serial - serials.upcoming())\n", ""),
     ],
     "_graph_run": [
-        ("known.has_views and node in self._needs_views", "False"),
+        ("known.has_views and self._needs_real_view(node)", "False"),
         (
             "key.extend((argument.facts, argument.requires_grad))",
             "key.extend((argument.facts, None))",
         ),
         ("            [v.node or id(v.fake) for v in inputs],\n", ""),
         ("            storages(v.fake for v in inputs),\n", ""),
+    ],
+    "_graph_facts": [
+        (" or op in _HIDDEN_VIEWS", ""),
+        ("is_marked, is_free, is_free", "is_marked, is_free, False"),
     ],
     "_expansions": [
         ("args = args[0], *operands.grid, *args[3:]", "pass"),
@@ -122,6 +126,7 @@ OWNERS = {
     "purity": "fake_results",
     "symbols": "fake_results",
     "_hand_downs": "fake_results",
+    "_graph_facts": "decomposition_trace",
     "_graph_run": "decomposition_trace",
     "_traced_values": "decomposition_trace",
     "spec_views": "signature_lookups",
@@ -138,17 +143,17 @@ TESTS = {
     "attribute_names": "names",
     "batch_norm_folding": "scaling",
     "constant_placeholders": "constant_placeholders",
-    "decomposition_trace": "decomposition_trace",
+    "decomposition_trace": "decomposition_trace dynamic",
     "delegate_results": "fake_results",
     "delegation": "delegation",
     "device_lookup": "device_lookup",
-    "fake_results": "fake_results",
+    "fake_results": "fake_results dynamic",
     "garbage_collection": "gains",
     "lazy_code": "lazy_code",
     "permute_regions": "rewrite_loops",
     "signature_lookups": "signature_lookups",
 }
-"""The file that is run after an optimization's trials and the tests of keys."""
+"""The files that are run after an optimization's trials and the tests of keys."""
 
 IS_BEFORE_1_6 = {
     "        *signature.inputs_to_parameters,\n": True,

@@ -49,7 +49,7 @@ OPTIMIZATION = Optimization(
             f"{_TOSA}.dialect.ops.{module}:",
             *(f"tosa::{name}" for name in names),
             context=_specification,
-            fakes=1,
+            keys=("Meta", "CompositeExplicitAutograd"),
         )
         for module, names in _KERNELS.items()
     ],

@@ -26,6 +26,9 @@ _HELPERS = (
 OPTIMIZATION = Optimization(
     summary="remember the fake results of torchao's affine quantization operators",
     trigger="executorch.exir",
-    patches=[Voucher(f"{_PRIMITIVES}:_{name}", f"torchao::{name}") for name in _OPERATORS],
+    patches=[
+        Voucher(f"{_PRIMITIVES}:_{name}", f"torchao::{name}", keys=["CompositeImplicitAutograd"])
+        for name in _OPERATORS
+    ],
     relies_on=[f"{_PRIMITIVES}:{name}" for name in _HELPERS],
 )

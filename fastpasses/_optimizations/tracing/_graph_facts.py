@@ -24,6 +24,8 @@ COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
 _SEQUENCES = (tuple, list, immutable_list)
 _NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 _ON_COPIES = (auto_functionalized, auto_functionalized_v2)
+# Functionalization takes these for views, though their schemas don't say so.
+_HIDDEN_VIEWS = (torch.ops.aten._unsafe_view.default, torch.ops.aten.lift.default)
 _UNPREDICTABLE_TAGS = (
     torch.Tag.data_dependent_output,
     torch.Tag.dynamic_output_shape,
@@ -130,12 +132,22 @@ def _arguments(node: Node) -> dict[str, tuple[Any, Any]]:
     }
 
 
+def _kind_of(op: OpOverload) -> tuple[bool, bool, bool]:
+    """Whether its schema tells of aliases; and if, untold, it may return or write to any input."""
+    formals = op._schema.arguments
+    is_marked = any(a.alias_info is not None or a.name == "running_mean" for a in formals)
+    if op.namespace in (*BUILT_IN, "export") or footing(op) is not None:
+        return is_marked, is_composite(op) or op in _HIDDEN_VIEWS, False
+    is_free = is_composite(op) or op.has_kernel_for_dispatch_key(_C.DispatchKey.Functionalize)
+    return is_marked, is_free, is_free
+
+
 class Sharing:
-    """Which nodes may share memory, going by schemas alone: metadata can be stale."""
+    """Which nodes may share memory, going by their operators alone: metadata can be stale."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self._links: dict[Node, list[Node]] = {}
-        self._kinds: dict[int, tuple[bool, bool]] = {}
+        self._kinds: dict[int, tuple[bool, bool, bool]] = {}
         written, outputs = [], []
         for node in nodes:
             if node.op == "output":
@@ -158,12 +170,10 @@ class Sharing:
                 yield from ((source, op is not operator.getitem) for source in inputs)
             return
         if id(op) not in self._kinds:
-            formals = op._schema.arguments
-            is_marked = any(a.alias_info is not None or a.name == "running_mean" for a in formals)
-            self._kinds[id(op)] = is_marked, is_composite(op)
-        is_marked, may_return_any = self._kinds[id(op)]
+            self._kinds[id(op)] = _kind_of(op)
+        is_marked, may_return_any, may_write_any = self._kinds[id(op)]
         if may_return_any or any(_is_subclass(source.meta.get("val")) for source in inputs):
-            yield from ((source, False) for source in inputs)
+            yield from ((source, may_write_any) for source in inputs)
         if is_marked:
             arguments = _arguments(node)
             # Batch norm writes to its statistics, whatever its schema says.

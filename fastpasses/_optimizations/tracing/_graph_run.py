@@ -92,7 +92,7 @@ class Run:
                     key, operands = self._key(node, context)
             if key is not None:
                 known = self._decomposed.get(key) or (self._lasts(node) and UNDECOMPOSED.get(key))
-                if known and known.has_views and node in self._needs_views:
+                if known and known.has_views and self._needs_real_view(node):
                     key = None
                 elif known and known.habit.repeat(operands.fakes):
                     return self._repeat(known, operands, node)
@@ -131,6 +131,9 @@ class Run:
         ):
             return None
         return footing(node.target)
+
+    def _needs_real_view(self, node: Node) -> bool:
+        return not self._needs_views.isdisjoint([node, *node.all_input_nodes])
 
     def _operator(self, node: Node) -> OpOverload:
         """Modes are shown the object that ``torch.ops`` has now. A node may hold another."""

@@ -1,9 +1,9 @@
 """Passing a node's fake result down from one replay to the next, where it would come out the same.
 
 Most replays change nothing, and making each result again, with its place in autograd's graph, is
-most of what they cost. Inside one step of lowering, the graph that a replay made is thrown away by
-the next, so the tensor can go to the new node. It must be from the same recipe as a new one would
-be, and untouched since. A graph that anyone outside the step can see never gives its tensors away.
+most of what they cost. In ``to_edge`` and in ExecuTorch's own backends, the graph that one pass
+made is dropped after the next, so the tensor can go to the new node. It must be from the recipe
+that a new one would be, and untouched since. A graph from before the step gives no tensor away.
 """
 
 from __future__ import annotations
@@ -22,7 +22,10 @@ from fastpasses._mechanisms.scope import Scope
 STEP = Scope()
 PATCHES = [
     STEP.over("executorch.exir.program._program:_generate_edge_program"),
-    STEP.over("executorch.exir.backend.backend_details:BackendDetails.preprocess_multimethod"),
+    STEP.over(
+        "executorch.exir.backend.backend_details:BackendDetails.preprocess_multimethod",
+        when=lambda backend, *args, **kwargs: backend.__module__.startswith("executorch."),
+    ),
 ]
 
 

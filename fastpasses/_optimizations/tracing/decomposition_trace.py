@@ -8,11 +8,14 @@ upstream made for it then, through upstream's tracer. A call on symbolic sizes i
 is settled (see ``symbols``), and if the tracer saw no sums in it.
 
 Where all shapes are static and the metadata says that nothing is mutated or aliased, the first run
-is left out, and the second checks that this was true. If it was not, or anything raises, upstream's
-code runs from the start, so its result or its error is the one that the caller gets. An error that
-it does not repeat was ours, and is logged. The first run also fills torch's cache of fake results,
-which answers with other offsets and aliases than a kernel does. So where it is left out, a call
-that misses that cache is made twice.
+is left out, and the second checks that this was true. The first run also fills torch's cache of
+fake results, which answers with other offsets and aliases than a kernel does. So where it is left
+out, a call that misses that cache is made twice.
+
+If that check fails, or a static graph raises, upstream's code runs from the start, so its result or
+its error is the one that the caller gets. An error that it does not repeat was ours, and is logged.
+A second try at any other graph would number its symbols otherwise. So nothing is guessed about one,
+upstream's errors go straight up, and only a failure of our own starts it again.
 
 Steps aside for control flow, effects, custom decompositions, joint graphs, other modes and
 autocast; and, call by call, where ``fake_results`` does, and for a view that a write may reach. A

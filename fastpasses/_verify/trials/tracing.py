@@ -132,6 +132,8 @@ def tensors_that_are_handed_down() -> Any:
     from executorch.exir.backend.backend_details import BackendDetails
 
     class Replaying(BackendDetails):
+        __module__ = "executorch.trial"  # Anyone else's backend is left alone.
+
         @staticmethod
         def preprocess(program: ExportedProgram, specs: Any) -> Any:
             module = program.graph_module
