@@ -154,7 +154,6 @@ FUNCTIONALIZED = (
 
 GAINS = [
     ("affine_results fake_results", on_a_decoder(thrice_replayed), AFFINE, 4),
-    ("decomposition_trace", repeated_layers, FUNCTIONALIZED, 25),
     ("fake_results", on_a_decoder(thrice_replayed), FAKE_DISPATCH, 400),
     ("guard_code", strict_export, "torch._dynamo.guards:PyExprCSEPass.ExprCounter.visit", 0),
     ("range_constraints", dynamic_passes, CONSTRAINTS, 2),
@@ -242,3 +241,14 @@ def test_a_replay_that_changes_nothing_makes_no_tensors():
         assert backend.preprocess_multimethod({"f": [program]}, {"f": [[]]})["f"][0] >= LAYERS
         backend.__module__ = "executorch.backends.replaying"
         assert backend.preprocess_multimethod({"f": [program]}, {"f": [[]]}) == {"f": [0]}
+
+
+def test_symbolic_calls_in_a_graph_that_mutates_are_repeated():
+    """Before torch 2.15 the tracer sees sums in every call, so only the first run is saved."""
+    run = repeated_layers()
+    with count_calls(FUNCTIONALIZED) as stock:
+        run()
+    assert stock[FUNCTIONALIZED] > 200
+    budget = 115 if torch.__version__ < "2.15" else 25
+    with oracle.only("decomposition_trace"), max_calls(FUNCTIONALIZED, budget):
+        run()
