@@ -23,6 +23,7 @@ RELIES_ON = [
     "torch._subclasses._fake_tensor_utils:_CacheKeyState.convert_sym_int",
     "torch._subclasses.fake_tensor:FakeTensorMode._get_output_tensor_from_cache_entry",
     "torch.fx.experimental.sym_node:SymNode.__init__",
+    "torch.fx.experimental.symbolic_shapes:ShapeEnv._init",
 ]
 
 SYMBOLS: Table[Any, tuple[Any, ...]] = Table()
@@ -63,7 +64,7 @@ def situation(env: Any, nodes: Sequence[SymNode]) -> tuple[Any, ...]:
             bounds and bounds.lower,
             bounds and bounds.upper,
             len(asserts.get(symbol, ())),
-            symbol in env.size_like,
+            symbol in getattr(env, "size_like", ()),  # Until torch 2.16.
         )
         if replacement is not None:
             symbols += [other for other in _symbols_in(replacement) if other not in symbols]

@@ -156,7 +156,7 @@ LESSONS = {
     "replaced": lambda env, s: mock.patch.dict(env.replacements, {s: s - s}),
     "least": lambda env, s: mock.patch.dict(env.var_to_range, {s: ValueRanges(1, 8)}),
     "most": lambda env, s: mock.patch.dict(env.var_to_range, {s: ValueRanges(0, 9)}),
-    "size": lambda env, s: mock.patch.object(env, "size_like", {s}),
+    "size": lambda env, s: mock.patch.object(env, "size_like", {s}, create=True),
 }
 
 
