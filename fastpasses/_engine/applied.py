@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from types import FunctionType, ModuleType
 from typing import Any
@@ -75,33 +75,32 @@ class Applied:
         self._covered = {p for p in self._covered if not p.guards and not p.remove()}
 
 
-def _importable(patches: Iterable[Patch]) -> list[tuple[str, Patch]]:
-    return [(patch.name, patch) for patch in patches if patch.target.endswith(f":{patch.name}")]
+def _importable(patches: Iterable[Patch]) -> list[Patch]:
+    return [patch for patch in patches if patch.target.endswith(f":{patch.name}")]
 
 
-def _modules() -> list[tuple[str, ModuleType, dict[str, Any]]]:
-    return [
-        (name, module, object.__getattribute__(module, "__dict__"))  # Wakes no lazy module.
-        for name, module in list(sys.modules.items())
-        if issubclass(type(module), ModuleType)
-    ]
+def _modules() -> Iterator[tuple[str, ModuleType, dict[str, Any]]]:
+    for name, module in sys.modules.copy().items():
+        if issubclass(type(module), ModuleType):
+            yield name, module, object.__getattribute__(module, "__dict__")  # Wakes no lazy module.
 
 
 def _redirect(patches: list[Patch]) -> None:
     """Update the globals that ``from module import function`` has made. An alias stays stock."""
     if importable := _importable(patches):
+        usual = {patch.name for patch in importable}
         for _, module, namespace in _modules():
-            for name, patch in importable:
-                if name in namespace and namespace[name] is patch.original:
+            for patch in () if namespace.keys().isdisjoint(usual) else importable:
+                if namespace.get(patch.name) is patch.original:
                     patch.install_in(module)
 
 
 def _restore(patches: list[Patch], older_modules: set[str]) -> None:
     """Modules that ran while the patches were in may hold a replacement under any name."""
     if importable := _importable(patches):
-        originals = {patch.installed: patch.original for _, patch in importable}
-        usual = [name for name, _ in importable]
+        originals = {patch.installed: patch.original for patch in importable}
+        usual = {patch.name for patch in importable}
         for module, _, namespace in _modules():
-            for name in usual if module in older_modules else list(namespace):
+            for name in namespace.keys() & usual if module in older_modules else list(namespace):
                 if type(value := namespace.get(name)) is FunctionType and value in originals:
                     namespace[name] = originals[value]
