@@ -1,7 +1,9 @@
 """Code that was put off is the code of the graph as it was, however it is reached."""
 
 import functools
+import gc
 import operator
+import sys
 from unittest import mock
 
 import pytest
@@ -11,6 +13,7 @@ from torch.fx import symbolic_trace
 
 import fastpasses
 from fastpasses._verify.trials._graphs import or_refusal
+from pytest_lowerbudget import count_calls
 from tests.fastpasses import oracle
 
 
@@ -41,6 +44,22 @@ def test_nothing_is_pending_after_the_block():
     assert vars(module).keys() == vars(stock).keys()
     assert vars(type(module)).keys() == vars(type(stock)).keys()
     assert module.code == stock.code
+
+
+@pytest.mark.parametrize("is_heap_larger", [True, False])
+def test_modules_that_died_old_get_code_or_a_full_collection_whichever_is_cheaper(is_heap_larger):
+    def full_collections():
+        return gc.get_stats()[2]["collections"]
+
+    heap = mock.patch.object(sys, "getallocatedblocks", lambda: 10**9 if is_heap_larger else 1)
+    with heap, count_calls("recompile") as calls, oracle.only("lazy_code"):
+        module = traced()
+        gc.collect()
+        del module
+        before = full_collections()
+    assert (calls["recompile"], full_collections() - before) == (
+        (1, 0) if is_heap_larger else (0, 1)
+    )
 
 
 class UnprintableValue:

@@ -16,6 +16,7 @@ import gc
 import inspect
 import operator
 import os
+import sys
 import threading
 import weakref
 from types import MethodType, SimpleNamespace
@@ -38,6 +39,8 @@ _bind = Patch("torch._export.utils:_bind_signature_to_inputs")
 _ON_MODULE = ("_code", "_lineno_map", "_prologue_start")
 _ON_CLASS = ("forward", "__call__")
 _HOOKED = (*_ON_MODULE, *_ON_CLASS, "__reduce__", "__reduce_package__")
+_BLOCKS_PER_NODE = 400
+"""A full collection walks this many blocks of memory in the time that a node's code takes."""
 _position = operator.attrgetter("_sort_key")
 
 
@@ -142,11 +145,6 @@ class _Owed(Memory):
 
     def __init__(self) -> None:
         self.pending: weakref.WeakSet[_Pending] = weakref.WeakSet()
-        self._promotions = 0
-
-    def open(self) -> None:
-        super().open()
-        self._promotions = _promotions()
 
     def add(self, pending: _Pending) -> None:
         self.pending.add(pending)
@@ -155,17 +153,15 @@ class _Owed(Memory):
 
     def close(self) -> None:
         super().close()
+        # Modules die in cycles, and most are dead by now. They need no code.
         if self.pending:
-            # Modules die in cycles, and most are dead by now. They need no code.
-            gc.collect(1 if _promotions() == self._promotions else 2)
+            gc.collect(1)
+        nodes = sum(len(pending.module.graph.nodes) for pending in self.pending)
+        if nodes * _BLOCKS_PER_NODE > sys.getallocatedblocks():
+            gc.collect()
         while owed := self.pending.copy():
             for pending in owed:
                 pending.settle()
-
-
-def _promotions() -> int:
-    """Count the collections so far that have moved objects to the oldest generation."""
-    return sum(generation["collections"] for generation in gc.get_stats()[1:])
 
 
 _owed = _Owed()
