@@ -2,8 +2,8 @@
 
 Wraps ``Graph.create_node``, under every replay, copy and trace. It walks the arguments only to warn
 about raw symbolic values, and a look at their types settles that. So upstream makes the node with
-no arguments, and it is given them afterwards. Turning an operator's name into a node's takes two
-regular expressions, so the answers are kept.
+no arguments, and it is given them afterwards. Turning an operator's name into a node's takes five
+searches with regular expressions, so the answers are kept.
 
 Steps aside for arguments other than nodes, literals and lists of them, and for graphs whose module
 watches the creation of nodes.
@@ -11,10 +11,14 @@ watches the creation of nodes.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 from torch.fx import Graph, Node
+from torch.fx import graph as fx_graph
 from torch.fx.immutable_collections import immutable_list
 
 from fastpasses._engine.optimization import Optimization
@@ -66,11 +70,28 @@ def _recall_snake_case(s: str) -> str:
     return _snake_cases.get(key) or _snake_cases.keep(key, _snake_case.stock(s))
 
 
+@contextmanager
+def _remembered_searches() -> Iterator[None]:
+    cache, scope = lru_cache(maxsize=20_000), vars(fx_graph)
+    name, illegal = fx_graph._name_regex, fx_graph._illegal_char_regex
+    scope["_name_regex"] = SimpleNamespace(match=cache(name.match))
+    scope["_illegal_char_regex"] = SimpleNamespace(sub=cache(illegal.sub))
+    try:
+        yield
+    finally:
+        scope.update(_name_regex=name, _illegal_char_regex=illegal)
+
+
 OPTIMIZATION = Optimization(
     summary="add nodes to a graph without walking their arguments as pytrees",
     trigger="executorch.exir",
     patches=[_create_node],
     aids=[_snake_case],
-    relies_on=["torch.fx.graph:Graph.owning_module", "torch.fx.node:Node.__init__"],
+    relies_on=[
+        "torch.fx.graph:Graph.owning_module",
+        "torch.fx.graph:_Namespace.create_name",
+        "torch.fx.node:Node.__init__",
+    ],
     memories=[_snake_cases],
+    while_on=_remembered_searches,
 )
