@@ -45,13 +45,13 @@ _ON_WEIGHTS = frozenset(
     f"aten::{name}"
     for name in (
         *("conv1d", "conv2d", "convolution", "linear", "layer_norm", "native_layer_norm"),
-        *("_native_batch_norm_legit_no_training", "add.Tensor", "mul.Tensor"),
+        *("_native_batch_norm_legit_no_training", "add.Tensor", "mul.Tensor", "div.Tensor"),
     )
 )
 _ONLY_FAKE = {FakeTensor}
 _NEW, _SEEN = "new", "seen"
 
-MEMORIES = fake_history.FUNCTIONS, purity.VERDICTS, symbols.SYMBOLS
+MEMORIES = fake_history.FUNCTIONS, purity.VERDICTS, purity.KERNEL_KEYS, symbols.SYMBOLS
 
 Key = tuple[Any, ...]
 
@@ -74,6 +74,7 @@ def _converts(mode: FakeTensorMode, op: OpOverload | None, inputs: list[torch.Te
         op is not None
         and mode.allow_non_fake_inputs
         and type(inputs[0]) is FakeTensor
+        and inputs[0].constant is None
         and op.name() in _ON_WEIGHTS
     )
 
@@ -100,6 +101,7 @@ class ResultCache:
             self._recipes.keep(key, _SEEN)
         elif recipe is not None:
             call.progress = symbols.progress(call.mode)
+            call.has_constants = any(getattr(t, "constant", None) is not None for t in call.inputs)
             call.habit = lazy_facts.Habit(call.inputs) if call.sizes else None
         return None
 
@@ -108,7 +110,10 @@ class ResultCache:
 
         Above the dispatcher a view also needs autograd's record of its base, which no recipe makes.
         """
-        if key is None or call.progress is None or (call.sizes and not _is_settled(key, call)):
+        if key is None or call.progress is None:
+            return
+        # A kernel that broadcasts a constant makes it forget its value.
+        if (call.sizes or call.has_constants) and not _is_settled(key, call):
             return
         try:
             recipe = Recipe(result, call, may_view)
@@ -164,10 +169,10 @@ def key_of(call: Call, op: OpOverload | None, context: object = None) -> Key | N
     if op is not None and purity.has_unread_grid(op, args):
         args = args[0], 1.0, 0, *args[3:]
     try:
-        describe(args, mode, key, call.inputs, call.sizes)
+        describe(args, mode, key, call.inputs, call.sizes, with_constants=True)
         if call.kwargs:
             key += call.kwargs
-            describe(call.kwargs.values(), mode, key, call.inputs, call.sizes)
+            describe(call.kwargs.values(), mode, key, call.inputs, call.sizes, with_constants=True)
     except Indescribable:
         return None
     if not set(map(type, call.inputs)) <= _ONLY_FAKE and not _converts(mode, op, call.inputs):

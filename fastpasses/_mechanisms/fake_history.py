@@ -34,8 +34,9 @@ class Call:
     sizes: list[Any] = field(default_factory=list)
     """The node of each symbolic number in the arguments, in order."""
     progress: object = None
+    has_constants: bool = False
     habit: Any = None
-    """These two are noted before a call that may be remembered: the second, on symbolic sizes."""
+    """These three are noted before a call that may be remembered: the last, on symbolic sizes."""
 
 
 def attach(fake: FakeTensor, name: str, call: Call, position: int) -> FakeTensor:

@@ -35,22 +35,28 @@ def describe(
     key: list[Any],
     tensors: list[FakeTensor],
     sizes: list[SymNode],
+    with_constants: bool = False,
 ) -> None:
     """Add all that a fake kernel can see of ``values`` to ``key``.
 
     Their tensors and the nodes of their symbolic numbers go to the other two lists. If there are
-    any of those, the key needs ``symbols.situation`` too.
+    any of those, the key needs ``symbols.situation`` too. A fake tensor of one element may hold its
+    value, which is added only ``with_constants``.
     """
     for value in values:
         kind = type(value)
         if kind is FakeTensor:
             if (
                 value.fake_mode is not mode
-                or value.constant is not None
                 or (_layout_of(value) if value.dispatch_keys is None else value.layout)
                 is not _strided
             ):
                 raise Indescribable
+            if value.constant is not None:
+                if not with_constants:
+                    raise Indescribable
+                with _C._DisableTorchDispatch():
+                    key.append(repr(value.constant.tolist()))
             key += (
                 value.dtype,
                 value.requires_grad,
@@ -70,7 +76,7 @@ def describe(
             key += (kind, value)  # 1, 1.0 and True are equal, and promote differently.
         elif kind in _SEQUENCES:
             key += (list, len(value))
-            describe(value, mode, key, tensors, sizes)
+            describe(value, mode, key, tensors, sizes, with_constants)
         elif kind in _REAL and value.is_cpu and value.layout is _strided and not value.is_nested:
             key += (
                 kind,
@@ -201,7 +207,7 @@ def _layout(numbers: list[Any]) -> tuple[Any, ...]:
 def check_are_new(sizes: Sequence[SymNode], inputs: Iterable[Any]) -> None:
     """An input also holds the count of its elements, which a result may have taken as a size."""
     for tensor in inputs if sizes else ():
-        if lazy_facts.NUMEL in lazy_facts.known(tensor) and tensor.numel().node in sizes:
+        if lazy_facts.known(tensor, [lazy_facts.NUMEL]) and tensor.numel().node in sizes:
             raise Indescribable
 
 

@@ -66,14 +66,15 @@ def _answered(tensor: torch.Tensor, questions: Iterable[Question]) -> list[Quest
     return answered
 
 
-def known(tensor: Any) -> list[Question]:
+def known(tensor: Any, questions: Sequence[Question] = _QUESTIONS) -> list[Question]:
     """List the questions that a fake tensor has been asked, of those that take sums."""
     if not tensor._has_symbolic_sizes_strides:
         return []
-    layout = tensor.shape, tensor.stride(), tensor.storage_offset()
     with _C._DisableTorchDispatch(), tensor.fake_mode.shape_env.suppress_guards():
+        if not (answered := _answered(tensor, questions)):
+            return []
+        layout = tensor.shape, tensor.stride(), tensor.storage_offset()
         blank = torch.Tensor._make_wrapper_subclass(Blank, *layout, device="meta", storage_size=0)
-        answered = _answered(tensor, _QUESTIONS)
         trivial = _answered(blank, answered)
     return [question for question in answered if question not in trivial]
 
@@ -97,7 +98,7 @@ class Habit:
     def finish(self, inputs: Sequence[torch.Tensor]) -> None:
         before = dict(self._unseen)
         for index, tensor in enumerate(inputs):
-            if new := [q for q in known(tensor) if q not in before.get(index, ())]:
+            if new := known(tensor, [q for q in _QUESTIONS if q not in before.get(index, ())]):
                 self._asked.append((index, new))
 
     def repeat(self, inputs: Sequence[torch.Tensor]) -> bool:

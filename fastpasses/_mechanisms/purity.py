@@ -33,6 +33,8 @@ _IMPURE_TAGS = (
 _vouchers: dict[str, Voucher] = {}
 VERDICTS: Table[int, tuple[OpOverload, OpOverload | None, bool]] = Table()
 """By id: an operator, the one whose kernel it runs if that can be pure, and if it is built in."""
+KERNEL_KEYS: Table[str, set[str]] = Table()
+"""By the dispatcher's account of an operator."""
 
 
 class Voucher(Patch):
@@ -71,8 +73,12 @@ class Voucher(Patch):
 
     def _has_own_kernels(self, op: OpOverload) -> bool:
         """The dispatcher lists one a line, with "(inactive)" after a key that was overridden."""
-        lines = _C._dispatch_dump(op._name).splitlines()
-        return {line.partition(":")[0].removesuffix("[alias]") for line in lines} <= self._keys
+        key = _C._dispatch_dump(op._name)
+        return (KERNEL_KEYS.get(key) or KERNEL_KEYS.keep(key, _keys_in(key))) <= self._keys
+
+
+def _keys_in(dump: str) -> set[str]:
+    return {line.partition(":")[0].removesuffix("[alias]") for line in dump.splitlines()}
 
 
 def original_of(op: OpOverload) -> OpOverload:

@@ -13,8 +13,10 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
+from torch import SymInt
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental import _config
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode
 
 from fastpasses._mechanisms.table import Table
@@ -68,6 +70,28 @@ def situation(env: Any, nodes: Sequence[SymNode]) -> tuple[Any, ...]:
         )
         if replacement is not None:
             symbols += [other for other in _symbols_in(replacement) if other not in symbols]
+    return tuple(key)
+
+
+def key_of(sequences: Sequence[Sequence[Any]]) -> tuple[Any, ...] | None:
+    """Describe lists of numbers and their situation; None if a sum on them may leave a trace."""
+    key: list[Any] = []
+    nodes: list[SymNode] = []
+    for numbers in sequences:
+        key.append(len(numbers))
+        for number in numbers:
+            if type(number) is int:
+                key.append(number)
+            elif type(number) is SymInt and type(node := number.node) is SymNode:
+                key += (node._expr, node._hint)
+                nodes.append(node)
+            else:
+                return None
+    if nodes:
+        env = nodes[0].shape_env
+        if get_proxy_mode() or any(node.shape_env is not env or node.fx_node for node in nodes):
+            return None
+        key.append(situation(env, nodes))
     return tuple(key)
 
 

@@ -10,6 +10,7 @@ from fastpasses._engine.switch import import_triggers
 from fastpasses._verify import oracle, trials
 
 EVERYTHING = ("replay", "lazy_code", "fake_results", "graph_building")
+WITHOUT_PATCHES = ("garbage_collection", "arm_stack_traces")
 """With all optimizations on, these at least must do their work."""
 
 
@@ -31,7 +32,7 @@ def assert_same(run, *names, raises=None, steps_aside=False):
     assert [str(fast.states[name]) for name in selection if fast.states[name].state == "off"] == []
     counts = fast.fall_backs if steps_aside else fast.served
     on = [name for name in names or EVERYTHING if fast.states[name].state == "on"]
-    idle = [name for name in on if not counts[name] and name != "garbage_collection"]
+    idle = [name for name in on if not counts[name] and name not in WITHOUT_PATCHES]
     assert not idle, f"{idle} never {'stepped aside' if steps_aside else 'did its work'}"
     return fast
 

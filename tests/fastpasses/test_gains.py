@@ -7,6 +7,7 @@ import torch
 from executorch.backends.xnnpack._passes.convert_to_sdpa import ConvertToSDPAPass
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
+from executorch.exir import tensor as exir_tensor
 from executorch.exir import to_edge, to_edge_transform_and_lower
 from executorch.exir._serialize._dataclass import _DataclassEncoder
 from executorch.exir.backend.backend_details import BackendDetails
@@ -14,6 +15,7 @@ from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
 from executorch.exir.passes.spec_prop_pass import SpecPropPass
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torchao.quantization.pt2e.observer import HistogramObserver
 
 import fastpasses
@@ -87,6 +89,27 @@ def tosa_calls():
     return run
 
 
+def arm_nodes():
+    from executorch.backends.arm._passes.arm_pass_utils import create_node
+
+    return lambda: create_node(torch.fx.Graph(), ops.edge.aten.sin.default)
+
+
+def symbolic_specs():
+    (rows, _) = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(3, 4)).shape
+    return lambda: [exir_tensor.dim_order_from_stride((4 * rows, 4, 1)) for _ in range(LAYERS)]
+
+
+def calls_with_a_constant():
+    def run():
+        with FakeTensorMode():
+            x, six = torch.empty(2, 2), torch.tensor(6.0)
+            for _ in range(10 * LAYERS):
+                x / six
+
+    return run
+
+
 def partitioning():
     return lambda: XnnpackPartitioner()._check_if_called_from_to_backend()
 
@@ -154,6 +177,9 @@ FUNCTIONALIZED = (
 
 GAINS = [
     ("affine_results fake_results", on_a_decoder(thrice_replayed), AFFINE, 4),
+    ("arm_stack_traces", arm_nodes, "traceback:StackSummary.format_frame_summary", 2),
+    ("fake_results", calls_with_a_constant, FAKE_DISPATCH, 30),
+    ("static_shapes", symbolic_specs, "collections:namedtuple", 2),
     ("fake_results", on_a_decoder(thrice_replayed), FAKE_DISPATCH, 400),
     ("guard_code", strict_export, "torch._dynamo.guards:PyExprCSEPass.ExprCounter.visit", 0),
     ("range_constraints", dynamic_passes, CONSTRAINTS, 2),

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 import torchao.utils
-from executorch.backends.arm.tosa.specification import TosaSpecification
+from executorch.backends.arm.tosa.specification import TosaLoweringContext, TosaSpecification
 from torch import _C, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.ao.quantization.fx import utils as fx_utils
@@ -112,6 +112,12 @@ def test_the_tensors_of_a_fake_call(mode):
     fakes[-1]._fake_device = torch.device("cpu", 1)
     keys = [key(mode, fakes[0], other) for other in (*fakes, *weights)]
     assert len(set(keys)) == len(keys)
+
+
+def test_the_constants_of_a_fake_call(mode):
+    with mode:
+        x, others = tensor(), [torch.empty(()), *map(torch.tensor, (0.0, -0.0, 1.0))]
+    assert len({key(mode, x, other) for other in others}) == len(others)
 
 
 def symbol(mode):
@@ -236,6 +242,24 @@ def test_a_delegates_program(mode):
 
     assert len(set(map(key, EDITS))) == len(EDITS)
     assert key(EDITS[0]) == key(EDITS[0])
+
+
+def test_lists_of_numbers(mode):
+    env, first, second = mode.shape_env, symbol(mode), symbol(mode)
+    hinted = env.create_symintnode(first.node.expr, hint=None)
+    hinted.node._hint = 3
+    lists = [[[1], [2]], [[1, 2], []], [[1], [3]], [[first]], [[2 * first]], [[second]], [[hinted]]]
+    keys = list(map(symbols.key_of, lists))
+    torch._check(first > 4)
+    assert len({None, *keys, symbols.key_of([[first]])}) == len(lists) + 2
+
+
+def test_a_tosa_lowerings_shape_env(mode):
+    def context(env):
+        with TosaLoweringContext(TosaSpecification.create_from_string("TOSA-1.0+FP"), env):
+            return tosa_results._context()
+
+    assert context(mode.shape_env) == context(mode.shape_env) != context(None)
 
 
 def test_a_tosa_specification():

@@ -11,6 +11,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("call.progress == symbols.progress(call.mode) and ", ""),
         ("not recipe.has_slack or", "True or"),
         ("recipe.habit.repeat(call.inputs)", "True"),
+        ("(call.sizes or call.has_constants)", "call.sizes"),
     ],
     "purity": [
         ("VERDICTS.get(id(op))", "next(iter(VERDICTS.values()), None)"),
@@ -79,6 +80,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ('"from_node": [source]', '"from_node": []'),
     ],
     "static_shapes": [("known._replace(qparams={})", "known._replace(qparams=None)")],
+    "arm_stack_traces": [("recurs or is_limited", "is_limited"), ("else 2)", "else 1)")],
     "constant_placeholders": [("if table.has_user_input_before(at):", "if False:")],
     "_input_table": [("islice(before.items(), rank)", "before.items()")],
     "sibling_modules": [('"@" in text or "\\n" in text', '"@" in text')],
@@ -109,7 +111,10 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "arm_decompositions": [("<= {int}:", "!= {str}:")],
     "arm_permute_constants": [("        *signature.inputs_to_parameters,\n", "")],
     "permute_regions": [('"permute", "view", ', '"permute", '), ("3 * limit", "limit")],
-    "tosa_results": [("else _describe_specification(spec)", "else True")],
+    "tosa_results": [
+        ("return _describe_specification(spec), ", "return True, "),
+        ("shape_env and weakref.ref(shape_env)", "None"),
+    ],
     "xnnpack_caller": [('code.co_name == "to_backend" and', 'code.co_name == "to_edge" and')],
     "xnnpack_patterns": [
         ("        _prime(build, self.container(build_as_then))\n", ""),

@@ -2,14 +2,15 @@
 
 Replaces nothing. After Arm's rewrite these are most of a graph's operators, and being custom ones
 they run their fake kernels, validation included, in every later replay. The kernels read nothing
-but their arguments and the TOSA specification in force, so this vouches for them to
-``fake_results``, with the whole specification in the key.
+but their arguments and the lowering context, so this vouches for them to ``fake_results``, with the
+whole specification and the ``ShapeEnv`` in the key.
 
 Steps aside where that does, for TOSA's other operators, and outside a lowering context.
 """
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from executorch.backends.arm.tosa.specification import TosaLoweringContext
@@ -19,20 +20,28 @@ from fastpasses._mechanisms.purity import Voucher
 
 _TOSA = "executorch.backends.arm.tosa"
 _KERNELS = {
-    "binary_elementwise": ("ADD", "MUL", "SUB"),
-    "conv2d": ("CONV2D",),
-    "conversion_ops": ("RESCALE",),
-    "data_layout_ops": ("RESHAPE", "TRANSPOSE"),
-    "depthwise_conv2d": ("DEPTHWISE_CONV2D",),
-    "matmul": ("MATMUL",),
-    "reduction_ops": ("REDUCE_SUM",),
-    "table": ("TABLE",),
+    "activation": "CLAMP ERF SIGMOID TANH",
+    "avg_pool2d": "AVG_POOL2D",
+    "binary_elementwise": "ADD LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM MUL POW SUB",
+    "comparison": "EQUAL GREATER GREATER_EQUAL",  # Before ExecuTorch 1.6 they are in the one above.
+    "conv2d": "CONV2D",
+    "conversion_ops": "RESCALE",
+    "data_layout_ops": "CONCAT PAD RESHAPE SLICE TILE TRANSPOSE",
+    "depthwise_conv2d": "DEPTHWISE_CONV2D",
+    "matmul": "MATMUL",
+    "max_pool2d": "MAX_POOL2D",
+    "reduction_ops": "REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_SUM",
+    "table": "TABLE",
+    "ternary_elementwise": "SELECT",
+    "unary_elementwise": "ABS EXP LOG LOGICAL_NOT NEGATE RECIPROCAL RSQRT",
 }
 
 
-def _specification() -> tuple[type, str] | None:
-    spec = TosaLoweringContext.tosa_spec_var.get(None)
-    return None if spec is None else _describe_specification(spec)
+def _context() -> tuple[object, ...] | None:
+    if (spec := TosaLoweringContext.tosa_spec_var.get(None)) is None:
+        return None
+    shape_env = TosaLoweringContext.shape_env_var.get(None)
+    return _describe_specification(spec), shape_env and weakref.ref(shape_env)
 
 
 def _describe_specification(spec: Any) -> tuple[type, str]:
@@ -47,11 +56,15 @@ OPTIMIZATION = Optimization(
     patches=[
         Voucher(
             f"{_TOSA}.dialect.ops.{module}:",
-            *(f"tosa::{name}" for name in names),
-            context=_specification,
+            *(f"tosa::{name}" for name in names.split()),
+            context=_context,
             keys=("Meta", "CompositeExplicitAutograd"),
         )
         for module, names in _KERNELS.items()
     ],
-    relies_on=[f"{_TOSA}.dialect.ops._common:", f"{_TOSA}.specification:get_context_spec"],
+    relies_on=[
+        f"{_TOSA}.dialect.ops._common:",
+        f"{_TOSA}.specification:get_context_shape_env",
+        f"{_TOSA}.specification:get_context_spec",
+    ],
 )

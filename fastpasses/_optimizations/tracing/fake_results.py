@@ -10,10 +10,10 @@ where the schema declares one: for any other, torch's cache answers otherwise th
 A call on symbolic sizes is remembered once it is settled (see ``symbols``). Between the passes of
 one step of lowering, a node whose call is unchanged keeps its tensor (see ``_hand_downs``).
 
-Steps aside for constants, real tensors other than weights, subclasses, other modes, autocast,
-forward-mode AD, hooks on saved tensors, and operators that mutate, are random or depend on data.
-So it does for a custom operator, whose fake kernel may read any state, unless another optimization
-vouches for it. An error is never remembered.
+Steps aside for results that are constants, real tensors other than weights, subclasses, other
+modes, autocast, forward-mode AD, hooks on saved tensors, and operators that mutate, are random or
+depend on data. So it does for a custom operator, whose fake kernel may read any state, unless
+another optimization vouches for it. An error is never remembered.
 """
 
 from __future__ import annotations

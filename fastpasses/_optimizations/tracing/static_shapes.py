@@ -2,9 +2,10 @@
 
 Wraps three helpers that run for every tensor of every traced or emitted graph: the search for
 unbacked symbols, which a static tensor can't have, and the memory format and the dim order, which
-follow from sizes and strides. Upstream works out each distinct answer once.
+follow from sizes and strides. Upstream works out each distinct answer once. The dim order of
+symbolic strides is kept too, once working it out teaches the ``ShapeEnv`` nothing.
 
-Steps aside for symbolic shapes, real, sparse and quantized tensors, and subclasses.
+Steps aside for other symbolic shapes, real, sparse and quantized tensors, and subclasses.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
+from fastpasses._mechanisms import symbols
 from fastpasses._mechanisms.table import Table
 
 _unbacked = Patch("torch.fx.experimental.symbolic_shapes:_free_unbacked_symbols_with_path")
@@ -49,21 +51,27 @@ def _tensor_metadata(result: Any, include_contiguity: bool = True) -> Any:
     return known._replace(qparams={})
 
 
-def _are_ints(values: Any) -> bool:
-    return type(values) in _SEQUENCES and all(type(value) is int for value in values)
+def _key_of(sequences: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    if any(type(numbers) not in _SEQUENCES for numbers in sequences):
+        return None
+    return symbols.key_of(sequences)
 
 
 @_dim_order.stand_in
 def _dim_order_of(*args: Any, **kwargs: Any) -> Any:
-    if kwargs or not all(map(_are_ints, args)):
+    if kwargs or (key := _key_of(args)) is None:
         return _dim_order.fall_back(*args, **kwargs)
-    key = tuple(map(tuple, args))
-    return _answers.get(key) or _answers.keep(key, _dim_order.stock(*args))
+    if (order := _answers.get(key)) is None:
+        order = _dim_order.stock(*args)
+        if key == _key_of(args):
+            _answers.keep(key, order)
+    return order
 
 
 OPTIMIZATION = Optimization(
     summary="work out a static shape's memory format and dim order once, and seek no symbols in it",
     trigger="executorch.exir",
     patches=[_unbacked, _metadata, _dim_order],
-    memories=[_answers],
+    relies_on=symbols.RELIES_ON,
+    memories=[_answers, symbols.SYMBOLS],
 )

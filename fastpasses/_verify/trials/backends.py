@@ -155,8 +155,25 @@ def tosa_operators() -> Any:
                 results.append(or_refusal(ops.backend.tosa.TABLE.default, x, table))
                 for op in (ops.backend.tosa.ADD.default, ops.backend.tosa.MUL.default):
                     results += [or_refusal(op, a, a[:1]) for a in (y, y.t(), y.float())]
+                results += [or_refusal(ops.backend.tosa.CLAMP.default, x, 0, n) for n in (6, -6)]
+                results += [or_refusal(ops.backend.tosa.EQUAL.default, a, a) for a in (x, y, y.t())]
     assert results[0].dtype is torch.int32
     return describe(results)
+
+
+@trial("arm_stack_traces")
+def stack_traces_of_new_nodes() -> Any:
+    from executorch.backends.arm._passes.arm_pass_utils import create_node
+
+    def add(depth: int) -> Node:
+        return add(depth - 1) if depth else create_node(graph, edge.sin.default)
+
+    graph = Graph()
+    for depth in (0, 1, 6):
+        add(depth)
+    traces = [node.meta["stack_trace"] for node in graph.nodes]
+    assert "in add" in traces[0] and "repeated" in traces[2]
+    return traces
 
 
 @trial("xnnpack_caller")

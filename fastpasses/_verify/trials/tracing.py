@@ -59,6 +59,22 @@ def calls_that_are_nearly_alike() -> Any:
 
 
 @trial("fake_results")
+def calls_with_constants() -> Any:
+    """``narrow`` reads its constant, and ``index`` broadcasts one, which then forgets its value."""
+    results = []
+    with FakeTensorMode():
+        x, rows = torch.empty(4, 3), torch.empty(2, dtype=torch.long)
+        for value in (1, 1, 1, 2, 2, 2):
+            start, column = torch.tensor(value), torch.tensor([value])
+            results += [replayed_call(aten.div.Tensor, x, other) for other in (start, column)]
+            results += [replayed_call(aten.narrow.Tensor, x, 0, start, 1)]
+            results += [replayed_call(aten.index.Tensor, x, [rows, column])]
+            results += [replayed_call(aten.add.Tensor, start, start), start, column]
+    assert results[6].constant is None
+    return describe(results), [result.constant for result in results]
+
+
+@trial("fake_results")
 def gradients_of_recalled_results() -> Any:
     with FakeTensorMode():
         x, scale, unused = (torch.empty(size, requires_grad=True) for size in ((2, 3), 3, 3))
@@ -267,6 +283,19 @@ def facts_of_static_shapes() -> Any:
         for tensor in tensors
         for contiguity in (True, False)
     ]
+
+
+@trial("static_shapes")
+def dim_orders_of_symbolic_strides() -> Any:
+    """The order of two symbols follows from their examples, and is guarded on."""
+    results = []
+    for example in ((3, 5), (5, 3)):
+        env = symbolic_shapes.ShapeEnv()
+        a, b = FakeTensorMode(shape_env=env).from_tensor(torch.ones(example)).shape
+        for strides in [(a, b, 1), (b, a, 1), (1, a * b, a), (a, 1), (1, a)] * 3:
+            results.append((exir_tensor.dim_order_from_stride(strides), len(env.guards)))
+        assert env.guards
+    return results
 
 
 @trial("plain_tensors")
