@@ -29,6 +29,14 @@ class Indescribable(Exception):
     """The value is a constant, or is of a kind that a key would not tell apart."""
 
 
+def _text_of(constant: torch.Tensor) -> str:
+    try:
+        with _C._DisableTorchDispatch():
+            return repr(constant.tolist())
+    except RuntimeError:  # Python has no number for a packed type.
+        raise Indescribable from None
+
+
 def describe(
     values: Iterable[Any],
     mode: FakeTensorMode,
@@ -55,8 +63,7 @@ def describe(
             if value.constant is not None:
                 if not with_constants:
                     raise Indescribable
-                with _C._DisableTorchDispatch():
-                    key.append(repr(value.constant.tolist()))
+                key.append(_text_of(value.constant))
             key += (
                 value.dtype,
                 value.requires_grad,

@@ -10,8 +10,8 @@ from fastpasses._engine.switch import import_triggers
 from fastpasses._verify import oracle, trials
 
 EVERYTHING = ("replay", "lazy_code", "fake_results", "graph_building")
-WITHOUT_PATCHES = ("garbage_collection", "arm_stack_traces")
 """With all optimizations on, these at least must do their work."""
+WITHOUT_PATCHES = ("garbage_collection", "arm_stack_traces")
 
 
 def assert_same(run, *names, raises=None, steps_aside=False):

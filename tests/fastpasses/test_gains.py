@@ -218,6 +218,16 @@ def test_gain(name, build, counter, budget):
             run()
 
 
+def test_a_name_is_searched_once():
+    copy_graph = graph_copy()
+    with fastpasses.enabled(only=["graph_building"]):
+        copy_graph()
+        first = torch.fx.graph._name_regex.match.cache_info()
+        copy_graph()
+        second = torch.fx.graph._name_regex.match.cache_info()
+    assert second.misses == first.misses and second.hits >= first.hits + LAYERS
+
+
 def test_histogram_search():
     class Watch(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):

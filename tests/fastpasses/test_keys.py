@@ -259,7 +259,8 @@ def test_a_tosa_lowerings_shape_env(mode):
         with TosaLoweringContext(TosaSpecification.create_from_string("TOSA-1.0+FP"), env):
             return tosa_results._context()
 
-    assert context(mode.shape_env) == context(mode.shape_env) != context(None)
+    envs = [mode.shape_env, mode.shape_env, ShapeEnv(), None]
+    assert len(set(map(context, envs))) == 3
 
 
 def test_a_tosa_specification():

@@ -46,6 +46,13 @@ def test_nothing_is_pending_after_the_block():
     assert module.code == stock.code
 
 
+def test_a_module_that_has_lost_its_graph_still_gets_its_code():
+    with oracle.only("lazy_code"):
+        module = traced()
+        del module._graph
+    assert module._code == traced().code
+
+
 @pytest.mark.parametrize("is_heap_larger", [True, False])
 def test_modules_that_died_old_get_code_or_a_full_collection_whichever_is_cheaper(is_heap_larger):
     def full_collections():

@@ -80,7 +80,12 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ('"from_node": [source]', '"from_node": []'),
     ],
     "static_shapes": [("known._replace(qparams={})", "known._replace(qparams=None)")],
-    "arm_stack_traces": [("recurs or is_limited", "is_limited"), ("else 2)", "else 1)")],
+    "arm_stack_traces": [
+        ("recurs or is_limited", "is_limited"),
+        ("recurs or is_limited", "recurs"),
+        ("if is_stock else", "if name == 'format_stack' else"),
+        ("else 2)", "else 1)"),
+    ],
     "constant_placeholders": [("if table.has_user_input_before(at):", "if False:")],
     "_input_table": [("islice(before.items(), rank)", "before.items()")],
     "sibling_modules": [('"@" in text or "\\n" in text', '"@" in text')],
@@ -113,7 +118,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "permute_regions": [('"permute", "view", ', '"permute", '), ("3 * limit", "limit")],
     "tosa_results": [
         ("return _describe_specification(spec), ", "return True, "),
-        ("shape_env and weakref.ref(shape_env)", "None"),
+        ("weakref.ref(shape_env)", "True"),
     ],
     "xnnpack_caller": [('code.co_name == "to_backend" and', 'code.co_name == "to_edge" and')],
     "xnnpack_patterns": [

@@ -4,7 +4,8 @@ Replaces the name ``traceback`` in three modules of Arm's passes. For each node 
 format every frame of the stack, with a look at each frame's file, and keep the last but one. Here
 they are given only the last two.
 
-Steps aside where that caller called itself, as Python folds repeated lines into one entry.
+Steps aside where that caller called itself, as Python folds repeated lines into one entry, under a
+``sys.tracebacklimit``, and while ``format_stack`` is replaced.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
+from typing import Any
 
 from fastpasses._engine.optimization import Optimization
 
@@ -33,7 +34,16 @@ def _format_last_frames() -> list[str]:
     return traceback.format_stack(frame, None if recurs or is_limited else 2)
 
 
-_STAND_IN = SimpleNamespace(format_stack=_format_last_frames)
+class _Traceback:
+    """The module, but for its own ``format_stack``."""
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(traceback, name)
+        is_stock = name == "format_stack" and getattr(found, "__globals__", None) is vars(traceback)
+        return _format_last_frames if is_stock else found
+
+
+_STAND_IN = _Traceback()
 
 
 def _replace(old: object, new: object) -> None:

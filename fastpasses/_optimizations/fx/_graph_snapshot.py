@@ -39,6 +39,7 @@ class Snapshot:
 
     def __init__(self, graph: Graph) -> None:
         self._nodes = list(graph.nodes)
+        self.size = len(self._nodes)
         self._fields = list(chain.from_iterable(map(_fields_of, self._nodes)))
         self._co_fields = dict(graph._co_fields)
         self._signature = None

@@ -156,7 +156,7 @@ class _Owed(Memory):
         # Modules die in cycles, and most are dead by now. They need no code.
         if self.pending:
             gc.collect(1)
-        nodes = sum(len(pending.module.graph.nodes) for pending in self.pending)
+        nodes = sum(pending.snapshot.size for pending in self.pending if pending.snapshot)
         if nodes * _BLOCKS_PER_NODE > sys.getallocatedblocks():
             gc.collect()
         while owed := self.pending.copy():

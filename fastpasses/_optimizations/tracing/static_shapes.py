@@ -69,7 +69,7 @@ def _dim_order_of(*args: Any, **kwargs: Any) -> Any:
 
 
 OPTIMIZATION = Optimization(
-    summary="work out a static shape's memory format and dim order once, and seek no symbols in it",
+    summary="work out each memory format and dim order once, and seek no symbols in static shapes",
     trigger="executorch.exir",
     patches=[_unbacked, _metadata, _dim_order],
     relies_on=symbols.RELIES_ON,

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 import random
+import sys
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from executorch.backends.transforms.remove_permutes_around_elementwise_ops import (
@@ -171,6 +173,12 @@ def stack_traces_of_new_nodes() -> Any:
     graph = Graph()
     for depth in (0, 1, 6):
         add(depth)
+    with mock.patch.object(sys, "tracebacklimit", 3, create=True):
+        add(0)
+    with mock.patch("traceback.format_stack", lambda: ["the caller", "the callee"]):
+        add(0)
+    with mock.patch(f"{create_node.__module__}.traceback.extract_stack"):
+        pass
     traces = [node.meta["stack_trace"] for node in graph.nodes]
     assert "in add" in traces[0] and "repeated" in traces[2]
     return traces

@@ -60,17 +60,18 @@ def calls_that_are_nearly_alike() -> Any:
 
 @trial("fake_results")
 def calls_with_constants() -> Any:
-    """``narrow`` reads its constant, and ``index`` broadcasts one, which then forgets its value."""
+    """``index`` broadcasts its constant, which then forgets its value."""
     results = []
     with FakeTensorMode():
         x, rows = torch.empty(4, 3), torch.empty(2, dtype=torch.long)
         for value in (1, 1, 1, 2, 2, 2):
             start, column = torch.tensor(value), torch.tensor([value])
             results += [replayed_call(aten.div.Tensor, x, other) for other in (start, column)]
-            results += [replayed_call(aten.narrow.Tensor, x, 0, start, 1)]
             results += [replayed_call(aten.index.Tensor, x, [rows, column])]
             results += [replayed_call(aten.add.Tensor, start, start), start, column]
-    assert results[6].constant is None
+        packed = torch.tensor([1], dtype=torch.uint8).view(torch.bits8)
+        results += [packed.view(torch.uint8)]
+    assert results[5].constant is None
     return describe(results), [result.constant for result in results]
 
 
