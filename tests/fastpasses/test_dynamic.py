@@ -9,6 +9,10 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torchao.quantization import quant_primitives
 
 from benchmarks.scaling_meter import forked
+from fastpasses._mechanisms import lazy_facts
+from fastpasses._mechanisms.fake_cache import key_of
+from fastpasses._mechanisms.fake_history import Call
+from fastpasses._optimizations.tracing import fake_results
 from fastpasses._verify.trials import lowerings
 from fastpasses._verify.trials._dynamic import knowledge, random_decoder
 from fastpasses._verify.trials._models import Module, thrice
@@ -44,6 +48,31 @@ def test_a_guard_that_was_suppressed_is_added_later():
         return [str(guard.expr) for guard in env.guards]
 
     assert_same(run, "fake_results")
+
+
+def offered_to_the_cache(side_effect):
+    """Make five like calls of a kernel; return their inputs, and how often it really ran."""
+    mode, runs = FakeTensorMode(shape_env=ShapeEnv()), 0
+    inputs = [mode.from_tensor(torch.ones(3, 4)) for _ in range(5)]
+    with only("fake_results"), mode:
+        for x in inputs:
+            key = key_of(call := Call(aten.sin.default, (x,), {}, mode, []), aten.sin.default)
+            if fake_results._cache.recall(key, call) is None:
+                runs += 1
+                side_effect(x)
+                fake_results._cache.remember(key, call, torch.empty(2))
+    return inputs, runs
+
+
+def test_a_kernel_that_makes_a_symbol_runs_every_time():
+    _, runs = offered_to_the_cache(lambda x: x.fake_mode.shape_env.create_unbacked_symint())
+    assert runs == 5
+
+
+def test_a_call_that_is_left_out_still_asks_its_input():
+    inputs, runs = offered_to_the_cache(lambda x: x.numel())
+    assert runs == 2
+    assert [lazy_facts.known(x) for x in inputs] == [[lazy_facts.NUMEL]] * 5
 
 
 def test_an_error_names_the_same_symbols():

@@ -150,6 +150,16 @@ def test_the_symbolic_numbers_of_a_fake_call(mode):
     assert len(set(keys)) == len(keys)
 
 
+def test_the_numbers_after_a_symbolic_tensor_are_not_taken_for_its_own(mode):
+    length, offset = mode.from_tensor(torch.ones(9, 2)).shape
+    with mode:
+        base = torch.empty(length, dtype=torch.uint8)
+        size = base.untyped_storage().nbytes()
+        scalar, vector = base.as_strided((), (), 1), base.as_strided((1,), (size,), offset)
+    numbers = vector.storage_offset(), vector.untyped_storage().nbytes()
+    assert key(mode, scalar, *numbers) != key(mode, vector)
+
+
 LESSONS = {
     "guard": lambda env, s: mock.patch.object(env, "guards", [1]),
     "divisible": lambda env, s: mock.patch.object(env, "divisible", {1}),

@@ -11,7 +11,7 @@ from tools.planted_faults.edits import EDITS, IS_BEFORE_1_6, OWNERS
 
 ROOT = Path(__file__).parents[2]
 
-_MARKS = ("list", "float", "Node")
+_MARKS = ("list", "float", "Node", "SymInt")
 """In a key, these only say what follows."""
 
 
