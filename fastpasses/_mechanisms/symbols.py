@@ -78,12 +78,12 @@ def key_of(sequences: Sequence[Sequence[Any]]) -> tuple[Any, ...] | None:
     key: list[Any] = []
     nodes: list[SymNode] = []
     for numbers in sequences:
-        key.append(len(numbers))
+        key.append(None)  # Between lists.
         for number in numbers:
             if type(number) is int:
                 key.append(number)
             elif type(number) is SymInt and type(node := number.node) is SymNode:
-                key += (node._expr, node._hint)
+                key.append((node._expr, node._hint))
                 nodes.append(node)
             else:
                 return None

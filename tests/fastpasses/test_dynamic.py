@@ -9,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torchao.quantization import quant_primitives
 
 from benchmarks.scaling_meter import forked
-from fastpasses._mechanisms import lazy_facts
+from fastpasses._mechanisms import lazy_facts, purity
 from fastpasses._mechanisms.fake_cache import key_of
 from fastpasses._mechanisms.fake_history import Call
 from fastpasses._optimizations.tracing import fake_results
@@ -73,6 +73,13 @@ def test_a_call_that_is_left_out_still_asks_its_input():
     inputs, runs = offered_to_the_cache(lambda x: x.numel())
     assert runs == 2
     assert [lazy_facts.known(x) for x in inputs] == [[lazy_facts.NUMEL]] * 5
+
+
+def test_an_operator_that_a_partitioner_preserves_is_as_pure_as_its_original():
+    _register_no_decomp_op(aten.linear.default)
+    with only("fake_results"):
+        twin = purity.footing(aten_op_to_transform_op[aten.linear.default])
+        assert twin == purity.footing(aten.linear.default) is not None
 
 
 def test_an_error_names_the_same_symbols():

@@ -173,15 +173,15 @@ def stack_traces_of_new_nodes() -> Any:
     graph = Graph()
     for depth in (0, 1, 6):
         add(depth)
-    with mock.patch.object(sys, "tracebacklimit", 3, create=True):
-        add(0)
+    with mock.patch.object(sys, "tracebacklimit", 1, create=True):
+        refusal = or_refusal(add, 0)
     with mock.patch("traceback.format_stack", lambda: ["the caller", "the callee"]):
         add(0)
     with mock.patch(f"{create_node.__module__}.traceback.extract_stack"):
         pass
-    traces = [node.meta["stack_trace"] for node in graph.nodes]
+    traces = [node.meta.get("stack_trace", "") for node in graph.nodes]
     assert "in add" in traces[0] and "repeated" in traces[2]
-    return traces
+    return traces, refusal
 
 
 @trial("xnnpack_caller")
