@@ -251,7 +251,9 @@ def test_a_delegates_program(mode):
         return delegate_results._describe_program(program, mode)
 
     assert len(set(map(key, EDITS))) == len(EDITS)
-    assert key(EDITS[0]) == key(EDITS[0])
+    assert key(EDITS[0]) == (usual := key(EDITS[0]))
+    with mock.patch.dict(aten.add.Tensor.py_kernels, {_C.DispatchKey.XLA: print}):
+        assert key(EDITS[0]) != usual
 
 
 def test_lists_of_numbers(mode):
