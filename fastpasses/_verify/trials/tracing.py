@@ -14,6 +14,7 @@ from executorch.exir import to_edge
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass
 from torch import Tensor, nn
+from torch._dynamo import guards
 from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse as TorchPass
 from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -169,7 +170,8 @@ def tensors_that_are_handed_down() -> Any:
         lambda nodes: nodes[0].meta["val"].requires_grad_(),
         lambda nodes: setattr(nodes[1].meta["val"], "note", 1),
         lambda nodes: nodes[2].meta.update(nodes[1].meta),
-        lambda nodes: setattr(nodes[-1], "target", edge.eq.Tensor),
+        lambda nodes: [n.meta.update(n.prev.meta) for n in nodes if n.target == n.prev.target],
+        lambda nodes: [setattr(n, "target", edge.eq.Tensor) for n in nodes if len(n.args) == 2],
     ]
     program = to_edge(thrice(lambda m, x: x.sin().sin() * m.w, w=nn.Parameter(torch.ones(4))))
     return Replaying.preprocess_multimethod({"f": [program.exported_program()]}, {"f": [[]]})
@@ -186,6 +188,14 @@ def a_strict_export() -> Any:
 
     with mock.patch.object(logging.getLogger("torch._guards"), "disabled", True):
         return capture(4), or_refusal(capture, 2)
+
+
+@trial("guard_code")
+def answers_of_an_exports_guards() -> Any:
+    parts, scope = ["L['x'].real.real > 2", "L['x'].real.real < 5"], dict[str, Any]()
+    with mock.patch.object(torch.compiler, "is_exporting", return_value=True):
+        exec(guards.build_guard_function(parts, "")[1], scope)
+    return [scope["___make_guard_fn"]()({"x": x}) for x in range(7)]
 
 
 @trial("decomposition_trace")
