@@ -164,6 +164,10 @@ def tensors_that_are_handed_down() -> Any:
                 seen.append([sorted(vars(n.meta["val"])) for n in list(module.graph.nodes)[:-1]])
             return seen
 
+    def compare_instead(nodes: list[Any]) -> None:
+        for node in nodes:
+            node.target = edge.eq.Tensor if len(node.args) == 2 else node.target
+
     edits: list[Any] = [
         lambda nodes: nodes[1].meta["val"].detach().unsqueeze_(0),
         lambda nodes: nodes[0].meta["val"].t_(),
@@ -171,7 +175,7 @@ def tensors_that_are_handed_down() -> Any:
         lambda nodes: setattr(nodes[1].meta["val"], "note", 1),
         lambda nodes: nodes[2].meta.update(nodes[1].meta),
         lambda nodes: [n.meta.update(n.prev.meta) for n in nodes if n.target == n.prev.target],
-        lambda nodes: [setattr(n, "target", edge.eq.Tensor) for n in nodes if len(n.args) == 2],
+        compare_instead,
     ]
     program = to_edge(thrice(lambda m, x: x.sin().sin() * m.w, w=nn.Parameter(torch.ones(4))))
     return Replaying.preprocess_multimethod({"f": [program.exported_program()]}, {"f": [[]]})
