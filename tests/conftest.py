@@ -1,11 +1,7 @@
-import threading
+from contextlib import suppress
 
-import pytest
+# A bar would leave a monitor thread behind, which takes steps in later tests every ten seconds.
+with suppress(ModuleNotFoundError):  # The plugin's own tests also run without torch and tqdm.
+    from tqdm import tqdm
 
-
-@pytest.fixture(autouse=True)
-def no_progress_monitor():
-    """A bar in an earlier test leaves tqdm's thread behind, which takes steps every ten seconds."""
-    for thread in threading.enumerate():
-        if thread.name == "tqdm_monitor":
-            thread.exit()
+    tqdm.monitor_interval = 0

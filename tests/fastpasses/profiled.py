@@ -1,14 +1,23 @@
-"""Call counts from cProfile, which shares nothing with the code under test."""
+"""Call counts from the interpreter's own hook, which share nothing with the code under test."""
 
-import cProfile
+import sys
 
 
 def calls_of(name, run):
-    """Return how often ``run()`` entered a Python function called ``name``."""
-    profile = cProfile.Profile()
-    profile.runcall(run)
-    return sum(
-        entry.callcount
-        for entry in profile.getstats()
-        if getattr(entry.code, "co_name", None) == name
-    )
+    """Return how often ``run()`` entered a Python function called ``name``, in this thread.
+
+    From Python 3.12 cProfile has one stack for all threads, and miscounts when another one runs.
+    """
+    calls = 0
+
+    def count(frame, event, _):
+        nonlocal calls
+        calls += event == "call" and frame.f_code.co_name == name
+
+    before = sys.getprofile()
+    sys.setprofile(count)
+    try:
+        run()
+    finally:
+        sys.setprofile(before)
+    return calls

@@ -91,8 +91,8 @@ def test_switched_off_between_partitions(monkeypatch, back_on):
 
 def test_validations_of_the_whole_program_do_not_grow():
     def validations(count):
-        partitioner = taking(*([i] for i in range(1, count + 1)))
-        return calls_of("_validate", lambda: to_backend(chain(), partitioner))
+        program, partitioner = chain(), taking(*([i] for i in range(1, count + 1)))
+        return calls_of("_validate", lambda: to_backend(program, partitioner))
 
     stock = validations(6)
     with only("delegation"):
