@@ -13,8 +13,6 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
 )
 from executorch.exir import to_edge
 from executorch.exir.pass_base import ExportedProgramPassBase, ExportedProgramPassResult, ExportPass
-from torch._dynamo.eval_frame import set_code_exec_strategy
-from torch._dynamo.types import FrameAction, FrameExecStrategy
 from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse
 from torch._subclasses import FakeTensorMode
 from torch.ao.quantization.fx.utils import assert_and_get_unique_device
@@ -24,6 +22,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import fastpasses
 from pytest_lowerbudget import count_calls, workloads
+from tests.profiled import entered
 
 aten = torch.ops.aten
 MODES = pytest.mark.parametrize("mode", [nullcontext, fastpasses.enabled], ids=["stock", "fast"])
@@ -49,19 +48,10 @@ NOT_PROFILED = ("tensor_copy", "unchanged_retrace")
 
 
 def profiled(run):
-    """Count through the hook that cProfile is built on. On Python 3.12.1 cProfile loses calls."""
     calls = Counter()
-
-    def on_event(frame, event, value):
-        if event == "call" and (known := FUNCTIONS.get(frame.f_code.co_name)):
-            calls[known[0]] += frame.f_code.co_filename.endswith(known[1])
-
-    set_code_exec_strategy(on_event.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
-    sys.setprofile(on_event)
-    try:
-        run()
-    finally:
-        sys.setprofile(None)
+    for (name, file), count in entered(FUNCTIONS, run).items():
+        counter, home = FUNCTIONS[name]
+        calls[counter] += count if file.endswith(home) else 0
     return calls
 
 

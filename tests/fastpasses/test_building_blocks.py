@@ -14,7 +14,7 @@ from torchao.quantization import Int8WeightOnlyConfig, quantize_
 
 import fastpasses
 from fastpasses import ParamIndex, TargetedPass, get_plain_tensors, unique_device
-from tests.fastpasses.profiled import calls_of
+from tests.profiled import calls_of
 
 aten = torch.ops.aten
 

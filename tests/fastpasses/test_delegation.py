@@ -16,7 +16,7 @@ from fastpasses._verify.trials._tangles import (
     tangle,
 )
 from tests.fastpasses.oracle import assert_same, only
-from tests.fastpasses.profiled import calls_of
+from tests.profiled import calls_of
 
 both_entries = pytest.mark.parametrize("lower", [all_methods, to_backend], ids=["methods", "one"])
 

@@ -11,7 +11,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 import fastpasses
 from fastpasses._optimizations.quantize import _stages
 from fastpasses._verify.trials._linears import captured, prepared
-from tests.fastpasses.profiled import calls_of
+from tests.profiled import calls_of
 
 ONLY = ["device_lookup"]
 LOOK_UPS = [

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 import fastpasses
 from fastpasses._verify.trials.tracing import replayed_call as call
 from tests.fastpasses import oracle
-from tests.fastpasses.profiled import calls_of
+from tests.profiled import calls_of
 
 aten = torch.ops.aten
 

@@ -26,7 +26,7 @@ from fastpasses._verify.trials.backends import regions_between_permutes
 from fastpasses._verify.trials.tracing import TorchPass
 from pytest_lowerbudget import count_calls, max_calls, workloads
 from tests.fastpasses import oracle
-from tests.fastpasses.profiled import calls_of
+from tests.profiled import calls_of
 
 LAYERS = 10
 

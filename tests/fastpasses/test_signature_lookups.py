@@ -18,7 +18,7 @@ from torch.export.graph_signature import (
 
 import fastpasses
 from fastpasses._verify.trials.backends import a_reused_permute_pass
-from tests.fastpasses.profiled import calls_of
+from tests.profiled import calls_of
 
 ONLY = ["signature_lookups"]
 STOCK = {

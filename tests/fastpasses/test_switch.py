@@ -22,7 +22,7 @@ from fastpasses._mechanisms.table import Table
 from fastpasses._verify.trials import lowerings
 from pytest_lowerbudget import workloads
 from tests.fastpasses.oracle import assert_same, no_trace_log
-from tests.fastpasses.profiled import calls_of
+from tests.profiled import calls_of
 
 
 def on():
