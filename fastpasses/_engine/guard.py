@@ -81,7 +81,7 @@ def _comparison(places: list[tuple[Any, str]]) -> Callable[[], bool]:
             scope |= {f"owner{index}": owner, f"value{index}": value}
             same = "is" if value is getattr(owner, name) else "=="  # A class method is bound anew.
             terms.append(f"owner{index}.{name} {same} value{index}")
-    return eval(_compiled(" and ".join(terms)), scope)
+    return eval(_compiled(f"True if {' and '.join(terms)} else False"), scope)
 
 
 class Guard:

@@ -10,7 +10,6 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, fake_tensor_tls
 from torch.autograd import forward_ad
 from torch.fx import traceback as fx_traceback
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from fastpasses._mechanisms import fake_history, lazy_facts, purity, symbols
 from fastpasses._mechanisms.fake_history import Call
@@ -178,7 +177,7 @@ def key_of(call: Call, op: OpOverload | None, context: object = None) -> Key | N
     if not set(map(type, call.inputs)) <= _ONLY_FAKE and not _converts(mode, op, call.inputs):
         return None
     if call.sizes:
-        if get_proxy_mode() is not None:  # It would record the kernel's sums.
+        if symbols.is_traced():  # It would record the kernel's sums.
             return None
         key.append(symbols.situation(mode.shape_env, call.sizes))
     return tuple(key)

@@ -23,15 +23,16 @@ def _is_like(layout: torch.memory_format, tensor: torch.Tensor) -> object:
 
 
 _aten = torch.ops.aten
-_LAST = torch.channels_last, torch.channels_last_3d
+_LAST = {torch.channels_last: 4, torch.channels_last_3d: 5}
 NUMEL = methodcaller("numel")
-_QUESTIONS: list[Question] = [
-    NUMEL,
-    methodcaller("is_contiguous"),
-    *(methodcaller("is_contiguous", memory_format=layout) for layout in _LAST),
-    *(partial(_is_like, layout) for layout in _LAST),
-    _aten.is_non_overlapping_and_dense.default,
-]
+_QUESTIONS: dict[Question, int] = {
+    NUMEL: 0,
+    methodcaller("is_contiguous"): 0,
+    **{methodcaller("is_contiguous", memory_format=last): rank for last, rank in _LAST.items()},
+    **{partial(_is_like, last): rank for last, rank in _LAST.items()},
+    _aten.is_non_overlapping_and_dense.default: 0,
+}
+"""Each with the least rank at which it takes a sum."""
 
 
 class Blank(torch.Tensor):
@@ -66,10 +67,12 @@ def _answered(tensor: torch.Tensor, questions: Iterable[Question]) -> list[Quest
     return answered
 
 
-def known(tensor: Any, questions: Sequence[Question] = _QUESTIONS) -> list[Question]:
+def known(tensor: Any, questions: Iterable[Question] = _QUESTIONS) -> list[Question]:
     """List the questions that a fake tensor has been asked, of those that take sums."""
     if not tensor._has_symbolic_sizes_strides:
         return []
+    rank = tensor.dim()
+    questions = [question for question in questions if _QUESTIONS[question] <= rank]
     with _C._DisableTorchDispatch(), tensor.fake_mode.shape_env.suppress_guards():
         if not (answered := _answered(tensor, questions)):
             return []

@@ -13,23 +13,37 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from torch import SymInt
+from torch import _C, SymInt, _ops
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental import _config
-from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.sym_node import SymNode
 
 from fastpasses._mechanisms.table import Table
 
+TRACERS = [
+    "torch._ops:_get_dispatch_mode_pre_dispatch",
+    "torch.fx.experimental.proxy_tensor:get_proxy_mode",
+]
 RELIES_ON = [
+    *TRACERS,
     "torch._subclasses._fake_tensor_utils:_CacheKeyState.convert_sym_int",
     "torch._subclasses.fake_tensor:FakeTensorMode._get_output_tensor_from_cache_entry",
     "torch.fx.experimental.sym_node:SymNode.__init__",
     "torch.fx.experimental.symbolic_shapes:ShapeEnv._init",
 ]
 
+_PROXY = _C._TorchDispatchModeKey.PROXY
+
 SYMBOLS: Table[Any, tuple[Any, ...]] = Table()
 """Those of each expression."""
+
+
+def is_traced() -> bool:
+    """Whether a tracer would record a sum: ``get_proxy_mode``, at a third of its cost."""
+    return (
+        _C._get_dispatch_mode(_PROXY) is not None
+        or _ops._mode_stack_state_for_pre_dispatch.get(0) is not None
+    )
 
 
 def _symbols_in(expression: Any) -> tuple[Any, ...]:
@@ -89,7 +103,7 @@ def key_of(sequences: Sequence[Sequence[Any]]) -> tuple[Any, ...] | None:
                 return None
     if nodes:
         env = nodes[0].shape_env
-        if get_proxy_mode() or any(node.shape_env is not env or node.fx_node for node in nodes):
+        if is_traced() or any(node.shape_env is not env or node.fx_node for node in nodes):
             return None
         key.append(situation(env, nodes))
     return tuple(key)

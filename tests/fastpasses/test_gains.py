@@ -1,9 +1,11 @@
 """One budget for each optimization: work that stock does, and that it must not."""
 
 import gc
+import resource
 
 import pytest
 import torch
+from executorch.backends.xnnpack._passes.convert_to_linear import ConvertToLinearPass
 from executorch.backends.xnnpack._passes.convert_to_sdpa import ConvertToSDPAPass
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
@@ -20,7 +22,7 @@ from torchao.quantization.pt2e.observer import HistogramObserver
 
 import fastpasses
 from fastpasses._mechanisms.fake_recipes import TensorRecipe
-from fastpasses._verify.trials._dynamic import random_decoder
+from fastpasses._verify.trials._dynamic import fake_quantized, random_decoder
 from fastpasses._verify.trials._models import PROGRAMS, Module
 from fastpasses._verify.trials.backends import regions_between_permutes
 from fastpasses._verify.trials.tracing import TorchPass
@@ -153,6 +155,21 @@ def strict_export():
     return lambda: torch.export.export(model, inputs, dynamic_shapes=shapes, strict=True)
 
 
+def linear_search():
+    program = to_edge(workloads.depth(1)).exported_program()
+    return lambda: ConvertToLinearPass()(program.graph_module)
+
+
+def products():
+    (rows, _) = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(3, 4)).shape
+    return lambda: [rows * 4 == 12 for _ in range(LAYERS)]
+
+
+def quantized_export():
+    model = Module(lambda m, x: [fake_quantized(x) for _ in range(LAYERS)])
+    return lambda: torch.export.export(model, (torch.ones(1, 5, 4),), strict=True)
+
+
 def vulkan_searches():
     from executorch.backends.vulkan import patterns
 
@@ -177,6 +194,9 @@ FUNCTIONALIZED = (
 
 GAINS = [
     ("affine_results fake_results", on_a_decoder(thrice_replayed), AFFINE, 4),
+    ("affine_results", quantized_export, AFFINE, 3),
+    ("symbolic_sums", products, "torch.fx.experimental.sym_node:method_to_operator", 2),
+    ("xnnpack_logs", linear_search, "torch.fx.graph_module:_print_readable", 0),
     ("arm_stack_traces", arm_nodes, "traceback:StackSummary.format_frame_summary", 2),
     ("fake_results", calls_with_a_constant, FAKE_DISPATCH, 30),
     ("static_shapes", symbolic_specs, "collections:namedtuple", 2),
@@ -255,6 +275,27 @@ def test_garbage_collection():
     with fastpasses.enabled(only=["garbage_collection"]):
         assert collections() <= 3
     assert gc.get_threshold() == thresholds
+
+
+def test_frame_stack():
+    """At some depth each call starts a block of frames, and a new block costs a page fault."""
+
+    def descend(depth):
+        for _ in range(1_000 if depth else 0):
+            descend(0)
+        return depth and descend(depth - 1)
+
+    def faults():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        interpreter.run()
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    graph = torch.fx.Graph()
+    graph.output(graph.call_function(descend, (600,)))
+    interpreter = torch.fx.Interpreter(torch.nn.Module(), graph=graph)
+    assert faults() > 1_000
+    with oracle.only("frame_stack"):
+        assert faults() < 300
 
 
 def test_permute_regions():

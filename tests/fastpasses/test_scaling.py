@@ -1,7 +1,7 @@
 """Each fix is pinned by a bound that stock breaks and that the optimization alone meets."""
 
 import copy
-from functools import cache, partial
+from functools import cache, partial, reduce
 
 import pytest
 import torch
@@ -13,6 +13,8 @@ from executorch.exir.backend.backend_api import MethodProgramsPartitionerSpec, t
 from executorch.exir.backend.canonical_partitioners.group_partitioner import GroupBasedPartitioner
 from executorch.exir.dialects._ops import ops
 from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite
+from executorch.exir.passes import replace_view_copy_with_view_pass as views
+from executorch.exir.passes.spec_prop_pass import SpecPropPass
 from executorch.exir.tensor import TensorSpec
 from torch.export.graph_signature import InputKind
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
@@ -21,6 +23,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
 from benchmarks.partitioning import ALL_BUT_SIN, chain
 from fastpasses._verify.trials._linears import prepared
+from fastpasses._verify.trials._models import Module
 from fastpasses._verify.trials._tangles import Tagging
 from pytest_lowerbudget import BudgetExceeded, assert_scaling, assert_survey, survey, workloads
 from tests.fastpasses.oracle import only
@@ -99,6 +102,19 @@ def test_delegation(lower):
     ]
     names = ["delegation", "signature_lookups"]
     assert_fixes_loops(names, build, faults, sizes=(2, 4, 6, 8), accept=accept)
+
+
+@pytest.mark.skipif(not hasattr(views, "is_copy_to_view_safe"), reason="it came with 1.6")
+def test_view_replacement():
+    def build(n):
+        module = to_edge(torch.export.export(viewing(n), (torch.ones(4),))).exported_program()
+        module = SpecPropPass()(module.graph_module).graph_module
+        return lambda: views.ReplaceViewCopyWithViewPass()(module)
+
+    def viewing(n):
+        return Module(lambda m, x: reduce(lambda y, _: y.view(-1, 2).sin(), range(n), x))
+
+    assert_fixes_loops(["view_replacement"], build, ["is_copy_to_view_safe"])
 
 
 def test_signature_lookups():

@@ -35,7 +35,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "garbage_collection": [("gc.set_threshold(*before)", "pass")],
     "graph_building": [("args or (), kwargs or {}", "args or (), {}")],
     "lazy_code": [
-        ("    _sort_lookup_table(self._graph)\n", ""),
+        ("    sort_lookup_table(self._graph)\n", ""),
         ("serials.take(1)", "serials.take(0)"),
         ("serials.starting_at(self.serial), ", ""),
     ],
@@ -68,7 +68,28 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     ],
     "guard_code": [("else ([], expr)", "else ([], 'False')")],
     "range_constraints": [(" and known[0] == contents", ""), ("answer.copy()", "answer")],
-    "affine_results": [('    "_quantize_affine_no_dtype_cast",\n', "")],
+    "affine_results": [
+        ('"_quantize_affine_no_dtype_cast", "_deq', '"_Round", "_deq'),
+        ("(result._base,) if result._is_view() else result", "result"),
+        ("None, name)", "None, None)"),
+    ],
+    "frame_stack": [("co_stacksize=_WORDS", "co_stacksize=64")],
+    "symbolic_sums": [
+        ("            or symbols.is_traced()\n", ""),
+        ("env, env._replacements_version_counter", "None, env._replacements_version_counter"),
+    ],
+    "view_replacement": [
+        ("node not in doubtful and ", ""),
+        ("            links[source].append(node)\n", ""),
+        ("            links[node].append(source)\n", ""),
+        ("            self._holders[id(new)].append(node)\n", ""),
+        ('tree_map(lambda spec: spec, node.meta["spec"])', 'node.meta["spec"]'),
+        ("copies[::-1]", "copies"),
+    ],
+    "xnnpack_logs": [
+        ("        sort_lookup_table(graph)\n", "        pass\n"),
+        ('        or caller.f_globals["logger"].isEnabledFor(logging.DEBUG)\n', ""),
+    ],
     "vulkan_patterns": [
         ("        _draw_inputs(known[0])\n", ""),
         ("        serials.take(known[1])\n", ""),
@@ -158,6 +179,7 @@ TESTS = {
     "delegation": "delegation",
     "device_lookup": "device_lookup",
     "fake_results": "fake_results dynamic",
+    "frame_stack": "gains",
     "garbage_collection": "gains",
     "lazy_code": "lazy_code",
     "permute_regions": "rewrite_loops",
@@ -168,6 +190,7 @@ TESTS = {
 IS_BEFORE_1_6 = {
     "        *signature.inputs_to_parameters,\n": True,
     "3 * limit": True,
+    **dict.fromkeys((old for old, _ in EDITS["view_replacement"]), False),
     '"permute", "view", ': False,
 }
 """The edits to code that is reached only before ExecuTorch 1.6, or only from then on."""

@@ -14,7 +14,6 @@ from __future__ import annotations
 
 import gc
 import inspect
-import operator
 import os
 import sys
 import threading
@@ -23,13 +22,14 @@ from types import MethodType, SimpleNamespace
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule
+from torch.fx import GraphModule
 from torch.fx.experimental import _config as fx_config
 from torch.fx.graph import PythonCode
 
 from fastpasses._engine.optimization import Memory, Optimization
 from fastpasses._engine.patch import Patch
 from fastpasses._mechanisms import serials
+from fastpasses._mechanisms.lookup_order import sort_lookup_table
 from fastpasses._optimizations.fx._graph_snapshot import PRINTABLE, Snapshot, has_stock_codegen
 
 _recompile = Patch("torch.fx.graph_module:GraphModule.recompile")
@@ -41,7 +41,6 @@ _ON_CLASS = ("forward", "__call__")
 _HOOKED = (*_ON_MODULE, *_ON_CLASS, "__reduce__", "__reduce_package__")
 _BLOCKS_PER_NODE = 400
 """A full collection walks this many blocks of memory in the time that a node's code takes."""
-_position = operator.attrgetter("_sort_key")
 
 
 class _Hook:
@@ -185,15 +184,6 @@ def _can_wait(module: GraphModule) -> bool:
     )
 
 
-def _sort_lookup_table(graph: Graph) -> None:
-    """Generating code has this side effect, and ``find_nodes(sort=False)`` shows it."""
-    for nodes in graph._find_nodes_lookup_table.table.values():
-        if len(nodes) > 1:
-            ordered = dict.fromkeys(sorted(nodes, key=_position))
-            nodes.clear()
-            nodes.update(ordered)
-
-
 @_recompile.gate
 def _put_off(self: GraphModule) -> PythonCode:
     pending = _pending_of(self)
@@ -204,7 +194,7 @@ def _put_off(self: GraphModule) -> PythonCode:
         return _recompile.fall_back(self)
     if (info := getattr(self._graph._codegen, "pytree_info", None)) is not None:
         self._in_spec, self._out_spec = info.in_spec, info.out_spec
-    _sort_lookup_table(self._graph)
+    sort_lookup_table(self._graph)
     pending = pending or _Pending(self)
     pending.owe(snapshot)
     self._recompile_submodules()

@@ -14,7 +14,17 @@ from typing import Any, TypeVar
 
 _F = TypeVar("_F", bound=Callable[[], Any])
 
-_MODULES = ("fx", "tracing", "program", "partition", "quantize", "emit", "backends", "lowerings")
+_MODULES = (
+    "fx",
+    "sizes",
+    "tracing",
+    "program",
+    "partition",
+    "quantize",
+    "emit",
+    "backends",
+    "lowerings",
+)
 
 
 @dataclass(frozen=True)

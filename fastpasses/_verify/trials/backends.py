@@ -227,3 +227,30 @@ def vulkans_patterns() -> Any:
     found = [len(patterns.get_all_fusable_subgraphs(program.graph_module)) for _ in range(2)]
     assert found == [1, 1]
     return patterns.replace_all_fusable_subgraphs(program, program.graph_module), program
+
+
+@trial("xnnpack_logs")
+def graphs_in_a_debug_log() -> Any:
+    """Printing a graph puts its inputs in order, for whoever looks them up unsorted."""
+    from executorch.backends.xnnpack._passes import convert_to_linear
+
+    class Looking(convert_to_linear.ConvertToLinearPass):
+        @property
+        def linear_modules(self) -> list[Any]:
+            seen.append([*map(str, graph.find_nodes(op="placeholder", sort=False))])
+            return []
+
+    seen: list[Any] = []
+    logger = convert_to_linear.logger
+    for is_logged in (False, True):
+        program = to_edge(PROGRAMS["convolutions"]()).exported_program()
+        graph = program.graph
+        first = next(iter(graph.nodes))
+        first.target = first.target  # This moves it to the end of the table.
+        with (
+            mock.patch.object(logger, "isEnabledFor", return_value=is_logged),
+            mock.patch.object(logger, "handle", lambda record: seen.append(record.getMessage())),
+        ):
+            result = Looking()(program.graph_module)
+        seen.append(result.graph_module.print_readable(print_output=False))
+    return seen

@@ -1,4 +1,4 @@
-"""Trials of planning memory and serializing."""
+"""Trials of making views, planning memory and serializing."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
-from executorch.exir import to_edge
+from executorch.exir import memory, to_edge
 from executorch.exir._serialize._dataclass import _DataclassEncoder
 from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite, greedy, naive
+from executorch.exir.passes.replace_view_copy_with_view_pass import ReplaceViewCopyWithViewPass
 from executorch.exir.tensor import TensorSpec
 from torch import nn
 from torch.fx import Graph, GraphModule
@@ -18,6 +19,8 @@ from torch.fx import Graph, GraphModule
 from fastpasses._verify.trials import trial
 from fastpasses._verify.trials._graphs import or_refusal
 from fastpasses._verify.trials._models import PROGRAMS
+
+aten = torch.ops.aten
 
 
 def random_specs(seed: int) -> list[TensorSpec]:
@@ -50,3 +53,46 @@ def schemas_with_unions() -> Any:
     texts = [_DataclassEncoder().encode(value) for value in (nodes, program.execution_plan)]
     assert all("_type" in text for text in texts)
     return texts, or_refusal(_DataclassEncoder().encode, {1})
+
+
+def graph_of_views(seed: int, length: int = 14) -> GraphModule:
+    """Copies, views and writes, in which some nodes hold a spec or a list that others do."""
+    rng, graph, value = random.Random(seed), Graph(), torch.ones(4)
+    nodes = [graph.placeholder("x"), graph.placeholder("y")]
+    for node in nodes:
+        node.meta.update(val=value, spec=TensorSpec.from_tensor(value))
+    copy = aten.view_copy.default
+    for _ in range(length):
+        a, b = rng.choice(nodes[-3:]), rng.choice(nodes)
+        calls: list[Any] = [(copy, a, [4])] * 5 + [(aten.mul.Tensor, a, b)] * 3
+        calls += [(memory.view, a, [4]), (aten.alias.default, a), (aten.add_.Tensor, b, a)]
+        target, *args = rng.choice(calls)
+        node = graph.call_function(target, tuple(args))
+        spec = rng.choice([b.meta["spec"], *(TensorSpec.from_tensor(value) for _ in range(3))])
+        node.meta.update(val=value, spec=spec)
+        if rng.random() < 0.08:
+            node.meta["_share_alloc_with_arg_idx"] = 0
+        nodes.append(node)
+    held = [node.meta["spec"] for node in rng.sample(nodes, 4)]
+    for _ in range(2):
+        graph.call_function(aten.split_copy.Tensor, (nodes[0], 1)).meta["spec"] = held
+    graph.output((nodes[-1],))
+    return GraphModule(nn.Module(), graph)
+
+
+@trial("view_replacement")
+def copies_that_become_views() -> Any:
+    def replace(seed: int) -> Any:
+        result = ReplaceViewCopyWithViewPass().call(graph_of_views(seed))
+        seen: dict[int, int] = {}
+
+        def number(spec: Any) -> Any:
+            parts = spec if type(spec) is list else filter(None, [getattr(spec, "_base", None)])
+            return seen.setdefault(id(spec), len(seen)), [*map(number, parts)]
+
+        specs = [number(node.meta.get("spec")) for node in result.graph_module.graph.nodes]
+        return result.modified, result.graph_module.code, specs
+
+    results = [or_refusal(replace, seed) for seed in range(400)]  # A view of a view may be refused.
+    assert sum("memory_view" in result[1] for result in results) > 40
+    return results

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.fx import Graph, symbolic_trace
+from torch.fx import Graph, Interpreter, symbolic_trace
 from torch.fx.traceback import NodeSource, NodeSourceAction
 
 from fastpasses._verify.description import describe
 from fastpasses._verify.trials import trial
-from fastpasses._verify.trials._graphs import random_graph, wiring
+from fastpasses._verify.trials._graphs import or_refusal, random_graph, wiring
 
 aten = torch.ops.aten
 
@@ -108,3 +108,10 @@ def collected_cycles() -> Any:
     cycle.append(cycle)
     del cycle
     return gc.isenabled(), gc.collect() > 0
+
+
+@trial("frame_stack")
+def stages_that_return_and_raise() -> Any:
+    program = torch.export.export(nn.Linear(2, 2), (torch.ones(2),)).run_decompositions()
+    interpreter = Interpreter(symbolic_trace(lambda x, y: x // y))
+    return program, interpreter.run(7, 2, initial_env={}), or_refusal(interpreter.run, 7, 0)[0]

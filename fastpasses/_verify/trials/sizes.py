@@ -1,0 +1,51 @@
+"""Trials of arithmetic on symbolic sizes."""
+
+from __future__ import annotations
+
+import operator
+import random
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from fastpasses._verify.trials import trial
+
+_COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
+_SUMS = operator.add, operator.sub, operator.mul, operator.mul, torch.sym_max
+
+
+def _random_sums(example: tuple[int, ...]) -> list[Any]:
+    """Symbols have the same names in each ``ShapeEnv``. Halfway, two are found to be others."""
+    env, results = ShapeEnv(duck_shape=False), []
+    a, b, c = FakeTensorMode(shape_env=env).from_tensor(torch.ones(example)).shape
+    u, v = env.create_unbacked_symint(), env.create_unbacked_symint()
+    for lesson in (True, True, a == b, u == v, True):
+        torch._check(lesson)
+        rng, numbers, truths = random.Random(0), [a, b, c, u, v], [c > 2]
+        for _ in range(60):
+            left, right = rng.choice(numbers[:9]), rng.choice([2, 3, *numbers[:9]])
+            numbers.append(rng.choice(_SUMS)(left, right))
+            truths.append(rng.choice(_COMPARISONS)(left, right))
+            truths.append(rng.choice([operator.and_, operator.or_])(truths[0], truths[-1]))
+        results += [*numbers, *truths, a * 0.5, a * 1.0, a * 1]
+    nodes = [result.node for result in results if hasattr(result, "node")]
+    return [(n.pytype.__name__, str(n._expr), str(n.expr), n.hint, nodes.index(n)) for n in nodes]
+
+
+@trial("symbolic_sums")
+def random_sums() -> Any:
+    return [_random_sums(example) for example in ((3, 3, 5), (4, 4, 5), (3, 3, 7))]
+
+
+@trial("symbolic_sums")
+def sums_under_a_tracer() -> Any:
+    def forward(x: torch.Tensor) -> Any:
+        return [x.new_ones(x.shape[0] * 2) for _ in range(3)]
+
+    return [
+        make_fx(forward, tracing_mode="symbolic", pre_dispatch=early)(torch.ones(3))
+        for early in (False, True)
+    ]
