@@ -12,6 +12,7 @@ from torch.autograd import forward_ad
 from torch.fx import traceback as fx_traceback
 
 from fastpasses._mechanisms import fake_history, lazy_facts, purity, symbols
+from fastpasses._mechanisms.blame import PLUMBING
 from fastpasses._mechanisms.fake_history import Call
 from fastpasses._mechanisms.fake_recipes import Indescribable, Recipe, describe
 from fastpasses._mechanisms.table import Table
@@ -50,7 +51,7 @@ _ON_WEIGHTS = frozenset(
 _ONLY_FAKE = {FakeTensor}
 _NEW, _SEEN = "new", "seen"
 
-MEMORIES = fake_history.FUNCTIONS, purity.VERDICTS, purity.KERNEL_KEYS, symbols.SYMBOLS
+MEMORIES = fake_history.FUNCTIONS, purity.VERDICTS, purity.KERNEL_KEYS, symbols.SYMBOLS, PLUMBING
 
 Key = tuple[Any, ...]
 

@@ -22,7 +22,7 @@ from torchao.quantization.pt2e.observer import HistogramObserver
 
 import fastpasses
 from fastpasses._mechanisms.fake_recipes import TensorRecipe
-from fastpasses._verify.trials._dynamic import fake_quantized, random_decoder
+from fastpasses._verify.trials._dynamic import random_decoder
 from fastpasses._verify.trials._models import PROGRAMS, Module
 from fastpasses._verify.trials.backends import regions_between_permutes
 from fastpasses._verify.trials.tracing import TorchPass
@@ -165,11 +165,6 @@ def products():
     return lambda: [rows * 4 == 12 for _ in range(LAYERS)]
 
 
-def quantized_export():
-    model = Module(lambda m, x: [fake_quantized(x) for _ in range(LAYERS)])
-    return lambda: torch.export.export(model, (torch.ones(1, 5, 4),), strict=True)
-
-
 def vulkan_searches():
     from executorch.backends.vulkan import patterns
 
@@ -194,7 +189,6 @@ FUNCTIONALIZED = (
 
 GAINS = [
     ("affine_results fake_results", on_a_decoder(thrice_replayed), AFFINE, 4),
-    ("affine_results", quantized_export, AFFINE, 3),
     ("symbolic_sums", products, "torch.fx.experimental.sym_node:method_to_operator", 2),
     ("xnnpack_logs", linear_search, "torch.fx.graph_module:_print_readable", 0),
     ("arm_stack_traces", arm_nodes, "traceback:StackSummary.format_frame_summary", 2),

@@ -68,14 +68,12 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     ],
     "guard_code": [("else ([], expr)", "else ([], 'False')")],
     "range_constraints": [(" and known[0] == contents", ""), ("answer.copy()", "answer")],
-    "affine_results": [
-        ('"_quantize_affine_no_dtype_cast", "_deq', '"_Round", "_deq'),
-        ("(result._base,) if result._is_view() else result", "result"),
-        ("None, name)", "None, None)"),
-    ],
+    "affine_results": [('    "_quantize_affine_no_dtype_cast",\n', "")],
+    "blame": [("self._files |= _FILES", "pass")],
     "frame_stack": [("co_stacksize=_WORDS", "co_stacksize=64")],
     "symbolic_sums": [
         ("            or symbols.is_traced()\n", ""),
+        ("            or sym_node_log.isEnabledFor(DEBUG)\n", ""),
         ("env, env._replacements_version_counter", "None, env._replacements_version_counter"),
     ],
     "view_replacement": [
@@ -88,7 +86,9 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     ],
     "xnnpack_logs": [
         ("        sort_lookup_table(graph)\n", "        pass\n"),
-        ('        or caller.f_globals["logger"].isEnabledFor(logging.DEBUG)\n', ""),
+        ("logger.isEnabledFor(logging.DEBUG) or ", ""),
+        (' or "debug" in vars(logger)', ""),
+        (" or graph._codegen._body_transformer is not None", ""),
     ],
     "vulkan_patterns": [
         ("        _draw_inputs(known[0])\n", ""),
@@ -150,6 +150,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
 }
 
 OWNERS = {
+    "blame": "frame_stack",
     "fake_cache": "fake_results",
     "fake_history": "fake_results",
     "fake_recipes": "fake_results",

@@ -4,8 +4,8 @@ Wraps ``GraphModule.print_readable``. XNNPACK's ``ConvertToLinearPass`` and ``Co
 call it before and after their work, on each partition, and hand the text straight to
 ``logger.debug``. It formats every node with its shape and its stack trace.
 
-Steps aside for any other caller, while those passes log at debug level, and for a graph with a code
-generator of its own.
+Steps aside for any other caller, while those passes log at debug level or to a mock, and for a
+graph with a code generator or a hook of its own.
 """
 
 from __future__ import annotations
@@ -37,14 +37,22 @@ def _graphs_in(module: GraphModule) -> Iterator[Graph]:
             yield from _graphs_in(child)
 
 
+def _is_heard(logger: logging.Logger) -> bool:
+    return logger.isEnabledFor(logging.DEBUG) or "debug" in vars(logger)
+
+
+def _has_own_codegen(graph: Graph) -> bool:
+    return type(graph._codegen) is not CodeGen or graph._codegen._body_transformer is not None
+
+
 @_print.gate
 def _print_if_logged(self: GraphModule, *args: Any, **kwargs: Any) -> str:
     caller = sys._getframe(2)  # Past the switch.
     if (
         caller.f_globals.get("__name__") not in _CALLERS
         or caller.f_code.co_name != "call"
-        or caller.f_globals["logger"].isEnabledFor(logging.DEBUG)
-        or any(type(graph._codegen) is not CodeGen for graph in _graphs_in(self))
+        or _is_heard(caller.f_globals["logger"])
+        or any(map(_has_own_codegen, _graphs_in(self)))
     ):
         return _print.fall_back(self, *args, **kwargs)
     for graph in _graphs_in(self):

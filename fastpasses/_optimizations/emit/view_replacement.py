@@ -4,6 +4,7 @@ Replaces ``ReplaceViewCopyWithViewPass.call``. From ExecuTorch 1.6 that walks th
 for each view: twice to learn whether a write could tell the view from a copy, and once to find the
 other nodes that hold its spec. Now one walk finds the nodes that may share memory with anything
 that is written to, and upstream's check is asked only about those. Another indexes the specs.
+What is done to each view is upstream's edit, with upstream's ``_ViewSpec``.
 
 Steps aside while the pass logs at debug level.
 """

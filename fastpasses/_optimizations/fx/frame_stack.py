@@ -1,10 +1,11 @@
 """Give each stage of lowering one large block of memory for its Python frames.
 
-Wraps the functions that start a stage. CPython keeps frames in blocks of 16 kB. It maps a new one
-when a call does not fit, and unmaps it when that call returns. Tracing runs a hundred frames deep,
-so its busiest calls cross the end of a block: a language model's export does so 450,000 times.
-A frame that is too large for a block gets one of the next power of two, and the frames below it
-use the rest. So each stage is called from such a frame. Only the pages that are used take memory.
+Wraps a capture, a decomposition and a replay. CPython keeps frames in blocks of 16 kB. It maps a
+new one when a call does not fit, and unmaps it when that call returns. Tracing runs a hundred
+frames deep, so its busiest calls cross the end of a block: a language model's export does so
+450,000 times. A frame that is too large for a block gets one of the next power of two, and the
+frames below it use the rest. So each stage is called from such a frame. Only the pages that are
+used are resident.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
+from fastpasses._mechanisms.blame import PLUMBING
 
 _STAGES = (
     "torch.export._trace:_export_for_training",
@@ -38,4 +40,5 @@ OPTIMIZATION = Optimization(
     summary="keep each stage's Python frames in one block of memory",
     trigger="executorch.exir",
     patches=[*map(_with_room, _STAGES)],
+    memories=[PLUMBING],
 )

@@ -34,6 +34,7 @@ from torch.fx.proxy import _COPY_META_FIELDS
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
+from fastpasses._mechanisms.blame import PLUMBING
 from fastpasses._mechanisms.operators import EDGE_OPERATORS, LITERALS
 
 _EXIR = "executorch.exir.pass_base:_ExportPassBase"
@@ -355,5 +356,6 @@ OPTIMIZATION = Optimization(
         "torch.fx.traceback:_is_preserving_node_seq_nr",
         "torch.fx.traceback:set_current_meta",
     ],
+    memories=[PLUMBING],
     while_on=_debug_strings_on_demand,
 )

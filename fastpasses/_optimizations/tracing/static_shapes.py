@@ -18,6 +18,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
 from fastpasses._mechanisms import symbols
+from fastpasses._mechanisms.blame import PLUMBING
 from fastpasses._mechanisms.table import Table
 
 _unbacked = Patch("torch.fx.experimental.symbolic_shapes:_free_unbacked_symbols_with_path")
@@ -73,5 +74,5 @@ OPTIMIZATION = Optimization(
     trigger="executorch.exir",
     patches=[_unbacked, _metadata, _dim_order],
     relies_on=symbols.RELIES_ON,
-    memories=[_answers, symbols.SYMBOLS],
+    memories=[_answers, symbols.SYMBOLS, PLUMBING],
 )

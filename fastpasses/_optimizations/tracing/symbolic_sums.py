@@ -1,13 +1,13 @@
-"""Do each product and comparison of symbolic sizes once.
+"""Do each sum on symbolic sizes once.
 
-Wraps those methods of ``SymNode``. C++ calls them dozens of times to count a tensor's elements or
-to learn whether it is contiguous, and torch's own cache of them is lost at each ``item()``. A
-result follows from the operands' examples and their expressions, as those stand after the
-``ShapeEnv``'s replacements, and adds no guard. Each is still an object of its own, as a tracer
-tells sizes apart by that.
+Wraps the arithmetic, comparisons and logic of ``SymNode``. C++ calls them dozens of times to count
+a tensor's elements or to learn whether it is contiguous, and torch's own cache of them is lost at
+each ``item()``. A result follows from the operands' examples and their expressions, as those stand
+after the ``ShapeEnv``'s replacements, and adds no guard. Each is still an object of its own, as a
+tracer tells sizes apart by that.
 
 Steps aside under a tracer, for floats, and while sums are being logged, recorded or validated. It
-leaves remainders and additions alone, as their form depends on what else is known.
+leaves additions and divisions alone, as their form may depend on what else is known.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from torch.fx.experimental.sym_node import SymNode, sym_node_log
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
 from fastpasses._mechanisms import symbols
+from fastpasses._mechanisms.blame import PLUMBING
 from fastpasses._mechanisms.table import Table
 
 _NODES = "torch.fx.experimental.sym_node"
@@ -30,10 +31,6 @@ _EXAMPLES = (*_WHOLE, type(None))
 
 _results: Table[tuple[Any, ...], dict[str, Any]] = Table()
 """The attributes of each result, but for its ``ShapeEnv``."""
-
-
-def _is_logged() -> bool:
-    return torch._logging._internal.GET_DTRACE_STRUCTURED or sym_node_log.isEnabledFor(DEBUG)
 
 
 def _remembered(name: str) -> Patch:
@@ -52,13 +49,14 @@ def _remembered(name: str) -> Patch:
             or env.should_record_events
             or env._translation_validation_enabled
             or symbols.is_traced()
+            or torch._logging._internal.GET_DTRACE_STRUCTURED
+            or sym_node_log.isEnabledFor(DEBUG)
         ):
             return patch.fall_back(self, other)
         key = name, self.expr, self._hint, other.expr, other._hint
         if (state := _results.get(key)) is None:
             result = patch.fall_back(self, other)
-            if not _is_logged():
-                _results.keep(key, {**vars(result), "shape_env": None, "_expr_cache": result._expr})
+            _results.keep(key, {**vars(result), "shape_env": None, "_expr_cache": result._expr})
             return result
         result = object.__new__(SymNode)
         result.__dict__ = state.copy()
@@ -70,7 +68,7 @@ def _remembered(name: str) -> Patch:
 
 
 OPTIMIZATION = Optimization(
-    summary="do each product and comparison of symbolic sizes once",
+    summary="do each sum on symbolic sizes once",
     trigger="executorch.exir",
     patches=[*map(_remembered, _SUMS)],
     relies_on=[
@@ -80,5 +78,5 @@ OPTIMIZATION = Optimization(
         f"{_NODES}:_make_node_magic",
         "torch.fx.experimental.symbolic_shapes:ShapeEnv.replace",
     ],
-    memories=[_results],
+    memories=[_results, PLUMBING],
 )

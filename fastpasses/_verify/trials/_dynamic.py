@@ -16,7 +16,7 @@ from fastpasses._verify.trials._models import Module
 LONGEST = 16
 
 
-def fake_quantized(x: Tensor) -> Tensor:
+def _fake_quantized(x: Tensor) -> Tensor:
     from torchao.quantization import quant_primitives as affine
 
     block, kind = (1, 1, 4), torch.int8
@@ -62,7 +62,7 @@ STEPS: list[Callable[[Any, Tensor, Tensor, Tensor], Tensor]] = [
     lambda m, a, b, p: a * torch.rsqrt((a * a).mean(-1, keepdim=True) + 1e-5) * m.gain,
     lambda m, a, b, p: a.float().type_as(b) + a,
     lambda m, a, b, p: m.linear(a),
-    lambda m, a, b, p: m.linear(fake_quantized(a)),
+    lambda m, a, b, p: m.linear(_fake_quantized(a)),
     lambda m, a, b, p: m.norm(a),
     lambda m, a, b, p: F.silu(a) * b,
     lambda m, a, b, p: (a @ b.transpose(1, 2)).softmax(-1) @ a,

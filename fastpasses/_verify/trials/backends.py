@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import random
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -240,17 +241,24 @@ def graphs_in_a_debug_log() -> Any:
             seen.append([*map(str, graph.find_nodes(op="placeholder", sort=False))])
             return []
 
+    def count_lines(body: list[str]) -> list[str]:
+        seen.append(len(body))
+        return body
+
     seen: list[Any] = []
     logger = convert_to_linear.logger
-    for is_logged in (False, True):
+    listeners: list[Callable[[], Any]] = [
+        nullcontext,
+        lambda: mock.patch.object(logger, "isEnabledFor", return_value=True),
+        lambda: mock.patch.object(logger, "debug", seen.append),
+        lambda: graph.on_generate_code(lambda _: count_lines),
+    ]
+    for listening in listeners:
         program = to_edge(PROGRAMS["convolutions"]()).exported_program()
         graph = program.graph
         first = next(iter(graph.nodes))
         first.target = first.target  # This moves it to the end of the table.
-        with (
-            mock.patch.object(logger, "isEnabledFor", return_value=is_logged),
-            mock.patch.object(logger, "handle", lambda record: seen.append(record.getMessage())),
-        ):
+        with listening(), mock.patch.object(logger, "handle", lambda r: seen.append(r.msg)):
             result = Looking()(program.graph_module)
         seen.append(result.graph_module.print_readable(print_output=False))
     return seen

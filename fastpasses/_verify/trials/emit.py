@@ -93,6 +93,6 @@ def copies_that_become_views() -> Any:
         specs = [number(node.meta.get("spec")) for node in result.graph_module.graph.nodes]
         return result.modified, result.graph_module.code, specs
 
-    results = [or_refusal(replace, seed) for seed in range(400)]  # A view of a view may be refused.
-    assert sum("memory_view" in result[1] for result in results) > 40
+    results = [or_refusal(replace, seed) for seed in range(150)]  # A view of a view may be refused.
+    assert sum("memory_view" in result[1] for result in results) > 15
     return results

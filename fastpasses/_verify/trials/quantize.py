@@ -1,4 +1,4 @@
-"""Trials of prepare, convert and the operators of quantization."""
+"""Trials of prepare and convert."""
 
 from __future__ import annotations
 
@@ -8,17 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.ao.quantization import observer as torch_ao_observer
 from torch.fx import GraphModule
 from torchao.quantization.pt2e import observer, utils
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
-from fastpasses._verify.description import describe
 from fastpasses._verify.trials import trial
-from fastpasses._verify.trials._dynamic import fake_quantized, knowledge
 from fastpasses._verify.trials._linears import captured, prepared
-from fastpasses._verify.trials._models import Module, conv_net
+from fastpasses._verify.trials._models import conv_net
 
 
 @trial("attribute_names", "device_lookup")
@@ -102,33 +99,3 @@ def annotations_with_and_without_a_batch_norm() -> Any:
     found.append(annotators["conv_bn"](normed, config, None))
     assert list(map(len, found)) == [0, 0, 1]
     return found, plain, normed
-
-
-@trial("affine_results")
-def affine_operators_in_an_export() -> Any:
-    def forward(m: Module, x: Tensor) -> Any:
-        for _ in range(4):
-            x = fake_quantized(x * m.gain)
-        return x
-
-    model, inputs = Module(forward, gain=nn.Parameter(torch.ones(4))), (torch.ones(1, 5, 4),)
-    programs = [
-        torch.export.export(model, inputs, dynamic_shapes=shapes, strict=True)
-        for shapes in (None, (({1: torch.export.Dim("length", max=9)},),))
-    ]
-    return programs, knowledge(programs[1])
-
-
-@trial("affine_results")
-def affine_arithmetic_that_is_nearly_alike() -> Any:
-    from torchao.quantization import quant_primitives as affine
-
-    results = []
-    with FakeTensorMode():
-        x, scale = torch.empty(2, 4), torch.empty(4)
-        for source in (x, x.half(), x.clone().requires_grad_()) * 3:
-            args = source, [1, 2], scale, scale, -8, 7
-            results.append(affine._quantize_affine_no_dtype_cast(*args))
-            results.append(affine._dequantize_affine_no_dtype_check(*args))
-            results.append(affine._dequantize_affine_no_dtype_check(*args, torch.half))
-    return describe([(result, result._base) for result in results])

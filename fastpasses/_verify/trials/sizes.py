@@ -1,17 +1,21 @@
-"""Trials of arithmetic on symbolic sizes."""
+"""Trials of sums and guards on symbolic sizes."""
 
 from __future__ import annotations
 
 import operator
 import random
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx import Graph, Interpreter
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.sym_node import sym_node_log
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from fastpasses._verify.trials import trial
+from fastpasses._verify.trials._graphs import or_refusal
 
 _COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
 _SUMS = operator.add, operator.sub, operator.mul, operator.mul, torch.sym_max
@@ -49,3 +53,31 @@ def sums_under_a_tracer() -> Any:
         make_fx(forward, tracing_mode="symbolic", pre_dispatch=early)(torch.ones(3))
         for early in (False, True)
     ]
+
+
+@trial("symbolic_sums")
+def sums_that_are_logged_later() -> Any:
+    (rows,) = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(3)).shape
+    products = [rows * 2, rows * 2]
+    with (
+        mock.patch.object(sym_node_log, "isEnabledFor", return_value=True),
+        mock.patch.object(sym_node_log, "handle") as heard,
+    ):
+        (rows,) = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(3)).shape
+        products.append(rows * 2)
+    return [*map(str, products)], [call.args[0].getMessage() for call in heard.mock_calls]
+
+
+@trial("frame_stack")
+@trial("fake_results")
+def the_line_that_an_error_blames() -> Any:
+    mode, graph = FakeTensorMode(shape_env=(env := ShapeEnv())), Graph()
+    x, doubt = graph.placeholder("x"), graph.placeholder("doubt")
+    for _ in range(3):
+        x = graph.call_function(torch.ops.aten.sin.default, (x,))
+    graph.output(graph.call_function(bool, (doubt,)))
+    with mode:
+        run = Interpreter(torch.nn.Module(), graph=graph).run
+        _, text = or_refusal(run, torch.ones(2), env.create_unbacked_symint() > 2)
+    assert "Caused by" in text
+    return text
