@@ -36,7 +36,7 @@ class Optimization:
     summary: str
     """One line for ``status()``."""
     trigger: str
-    """It is applied once this module is loaded. Its own module imports nothing beyond that one."""
+    """It is applied once this module is loaded. Applying it must import nothing."""
     patches: Sequence[Patch]
     """Those that save the work. Their calls and fall-backs are the optimization's."""
     aids: Sequence[Patch] = ()

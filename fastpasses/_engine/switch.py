@@ -42,6 +42,7 @@ class _Switch:
     def renew_lock(self) -> None:
         """Also called in a forked child, where the thread that held the lock no longer exists."""
         self._lock = threading.RLock()
+        self._loaders: set[int] = set()
 
     def open(self, request: _Request) -> None:
         self._requests.append(request)
@@ -87,11 +88,24 @@ class _Switch:
             self._unloadable[record.name] = reason
             notices.tell(f"{record.name} stays off, as {reason}. It needs a later fastpasses.")
 
-    def _sync(self, just_loaded: str = "") -> None:
-        # Imports stay outside the lock: another thread may hold a module's lock and wait here.
-        for record in map(records().__getitem__, sorted(self._wanted())):
-            if record.trigger == just_loaded or _has_loaded(record.trigger):
+    def _load_all(self, just_loaded: str) -> None:
+        """Load each optimization whose library is there, even one that another has brought in."""
+        waiting = [records()[name] for name in sorted(self._wanted())]
+        while due := [r for r in waiting if r.trigger == just_loaded or _has_loaded(r.trigger)]:
+            for record in due:
                 self._load(record)
+            names = {record.name for record in due}
+            waiting = [record for record in waiting if record.name not in names]
+
+    def _sync(self, just_loaded: str = "") -> None:
+        if (thread := threading.get_ident()) in self._loaders:
+            return  # One of our own imports has loaded a trigger, and our module is half done.
+        # Imports stay outside the lock: another thread may hold a module's lock and wait here.
+        self._loaders.add(thread)
+        try:
+            self._load_all(just_loaded)
+        finally:
+            self._loaders.discard(thread)
         with self._lock:
             wanted = self._wanted()
             self._applied.keep_only(wanted)

@@ -14,16 +14,18 @@ from fastpasses._engine.optimization import Memory
 _PARTS = ("_engine", "_mechanisms", "_optimizations")
 _FILES = {str(file) for part in _PARTS for file in (Path(__file__).parents[1] / part).rglob("*.py")}
 
+# Its first call imports modules, which must not happen while optimizations are being applied.
+symbolic_shapes.uninteresting_files()
+
 
 class _Plumbing(Memory):
     def open(self) -> None:
         super().open()
-        self._files = symbolic_shapes.uninteresting_files()  # The one set that it caches.
-        self._files |= _FILES
+        symbolic_shapes.uninteresting_files().update(_FILES)  # The one set that it caches.
 
     def close(self) -> None:
         super().close()
-        self._files -= _FILES
+        symbolic_shapes.uninteresting_files().difference_update(_FILES)
 
 
 PLUMBING = _Plumbing()

@@ -69,7 +69,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "guard_code": [("else ([], expr)", "else ([], 'False')")],
     "range_constraints": [(" and known[0] == contents", ""), ("answer.copy()", "answer")],
     "affine_results": [('    "_quantize_affine_no_dtype_cast",\n', "")],
-    "blame": [("self._files |= _FILES", "pass")],
+    "blame": [("().update(_FILES)", "()")],
     "frame_stack": [("co_stacksize=_WORDS", "co_stacksize=64")],
     "symbolic_sums": [
         ("            or symbols.is_traced()\n", ""),
