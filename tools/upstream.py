@@ -20,7 +20,11 @@ from types import ModuleType
 from fastpasses._engine import records, sources
 
 PACKAGES = ("torch", "executorch", "torchao")
-PATHS = {path.stem: path for path in sorted(records.FOLDER.glob("*/[a-z]*.py"))}
+PATHS = {
+    path.stem: path
+    for path in sorted(records.FOLDER.rglob("*.py"))
+    if b"\nOPTIMIZATION = " in path.read_bytes()
+}
 
 
 def _nodes(module: ModuleType, seen: set[str]) -> Iterator[tuple[ModuleType, ast.AST]]:
@@ -69,7 +73,8 @@ def _module_at(node: ast.expr, home: ModuleType) -> ModuleType | None:
 
 def record(name: str, stack: str) -> None:
     """Write this stack's entry. Every other stays, and counts again once it is recorded anew."""
-    module = importlib.import_module(f"fastpasses._optimizations.{PATHS[name].parent.name}.{name}")
+    parts = PATHS[name].with_suffix("").relative_to(records.FOLDER.parent).parts
+    module = importlib.import_module(".".join(parts))
     optimization, path = module.OPTIMIZATION, PATHS[name].with_suffix(".json")
     importlib.import_module(optimization.trigger)
     stacks = json.loads(path.read_bytes())["stacks"] if path.exists() else {}

@@ -31,7 +31,9 @@ class Applied:
         if optimizations and not self._entries:
             self._older_modules = sys.modules.keys() - {"__main__"}
         for name, optimization in optimizations.items():
-            guard = Guard(optimization.definitions, optimization.interrupt)
+            guard = Guard(
+                [*optimization.definitions, *optimization.bypasses], optimization.interrupt
+            )
             if guard.displaced:
                 refused[name] = guard.displaced
                 continue

@@ -43,6 +43,8 @@ class Optimization:
     """Those that only serve them. Several optimizations may share one."""
     relies_on: Sequence[str] = ()
     """Upstream definitions, beside the patched ones, that the proof of sameness rests on."""
+    bypasses: Sequence[str] = ()
+    """Stable interfaces whose calls it saves. Their source may change, but a mock is noticed."""
     memories: Sequence[Memory] = ()
     needed: Callable[[], bool] = lambda: True
     """Whether the installed upstream has the fault. Asked when a stack is recorded or qualified."""

@@ -123,3 +123,10 @@ class Patch:
 
         vars(switchable).update(vars(replacement), __wrapped__=stock)
         return switchable
+
+
+class Wrapper(Patch):
+    """A replacement that takes upstream's function as it comes, and assumes nothing of its body.
+
+    Only its parameters have to be the tested ones.
+    """

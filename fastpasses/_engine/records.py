@@ -16,7 +16,7 @@ from typing import Any
 from fastpasses._engine import qualified, sources
 from fastpasses._engine.status import Basis
 
-FOLDER = Path(__file__).parents[1] / "_optimizations"
+FOLDER = Path(__file__).parents[1]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Record:
 
     @functools.cached_property
     def module(self) -> str:
-        return f"fastpasses._optimizations.{self.path.parent.name}.{self.name}"
+        return ".".join(self.path.with_suffix("").relative_to(FOLDER.parent).parts)
 
     @property
     def current_stacks(self) -> dict[str, Any]:
@@ -117,7 +117,7 @@ class Record:
 @functools.cache
 def records() -> dict[str, Record]:
     """Return every optimization's record, by name."""
-    paths = sorted(FOLDER.glob("*/*.json"), key=lambda path: path.name)
+    paths = sorted(FOLDER.rglob("*.json"), key=lambda path: path.name)
     return {path.stem: Record(path, **json.loads(path.read_bytes())) for path in paths}
 
 

@@ -30,7 +30,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from fastpasses._engine import notices
 from fastpasses._engine.status import Status
 from fastpasses._engine.switch import enabled, status
-from fastpasses._mechanisms import serials
+from fastpasses._rewrite import serials
 from fastpasses._verify import description, outcome
 
 Switch = Callable[[Collection[str]], AbstractContextManager[None]]

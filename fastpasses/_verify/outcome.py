@@ -116,7 +116,7 @@ def repeatably() -> Iterator[None]:
     import numpy
     import torch
 
-    from fastpasses._mechanisms import serials
+    from fastpasses._rewrite import serials
 
     first_serial = serials.upcoming()
     serials.take(next(_MILLIONS) * 10**6 - first_serial)

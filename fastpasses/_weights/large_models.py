@@ -11,7 +11,7 @@ import torch
 from torch.export import ExportedProgram
 
 from fastpasses._engine.patch import Patch
-from fastpasses._mechanisms.scope import Scope
+from fastpasses._engine.scope import Scope
 from fastpasses._weights import disk, pages, raw_copies, spilling
 from fastpasses._weights.spilling import Room
 

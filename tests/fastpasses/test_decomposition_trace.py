@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 import fastpasses
 from fastpasses._engine import notices
-from fastpasses._optimizations.tracing import _graph_run
+from fastpasses._rewrite.decompositions import graph_run
 from fastpasses._verify.trials._models import Module, thrice
 from fastpasses._verify.trials.tracing import decomposed
 from tests.fastpasses.oracle import assert_same, only
@@ -70,7 +70,7 @@ def test_a_plain_graph_is_not_left_to_stock():
 
 def test_a_failure_of_its_own_is_counted_and_fails_the_oracle(monkeypatch):
     monkeypatch.setattr(notices.LOG, "handlers", [])  # Or this run's own summary would tell of it.
-    monkeypatch.setattr(_graph_run.Run, "_repeat", lambda *_: 1 / 0)
+    monkeypatch.setattr(graph_run.Run, "_repeat", lambda *_: 1 / 0)
     with pytest.raises(AssertionError, match=r"(?s)the failures that it hid.*Report this"):
         assert_same(lambda: decomposed(thrice(lambda m, x: x.sin())), "decomposition_trace")
     program, before = thrice(lambda m, x: x.sin()), fastpasses.status()["decomposition_trace"]

@@ -9,7 +9,7 @@ from torchao.quantization.pt2e import quantize_pt2e
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 import fastpasses
-from fastpasses._optimizations.quantize import _stages
+from fastpasses._scaling.quantize import stages
 from fastpasses._verify.trials._linears import LinearQuantizer, captured, prepared
 from tests.fastpasses.oracle import assert_same
 from tests.profiled import calls_of
@@ -90,5 +90,5 @@ def test_stays_on_when_an_optimization_that_shares_its_patches_goes():
     model = captured(2)
     with fastpasses.enabled(only=[*ONLY, "attribute_names"]), fastpasses.enabled(only=ONLY):
         assert calls_of("_assert_and_get_unique_device", lambda: quantize(model)) == alone
-        assert _stages.PATCHES[0].installed is quantize_pt2e.prepare
-    assert _stages.PATCHES[0].stock is quantize_pt2e.prepare
+        assert stages.PATCHES[0].installed is quantize_pt2e.prepare
+    assert stages.PATCHES[0].stock is quantize_pt2e.prepare

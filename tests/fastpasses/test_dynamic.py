@@ -9,10 +9,9 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torchao.quantization import quant_primitives
 
 from benchmarks.scaling_meter import forked
-from fastpasses._mechanisms import lazy_facts, purity
-from fastpasses._mechanisms.fake_cache import key_of
-from fastpasses._mechanisms.fake_history import Call
-from fastpasses._optimizations.tracing import fake_results
+from fastpasses._rewrite.results import fake_results, lazy_facts, purity
+from fastpasses._rewrite.results.cache import key_of
+from fastpasses._rewrite.results.history import Call
 from fastpasses._verify.trials import lowerings
 from fastpasses._verify.trials._dynamic import knowledge, random_decoder
 from fastpasses._verify.trials._models import Module, thrice

@@ -11,7 +11,7 @@ from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from fastpasses._optimizations.tracing import _graph_facts
+from fastpasses._rewrite.decompositions import graph_facts
 from fastpasses._verify.trials._models import Module, thrice
 from fastpasses._verify.trials.tracing import replayed_call as call
 from tests.fastpasses import oracle
@@ -125,7 +125,7 @@ def test_a_graph_that_only_looks_static_is_decomposed_as_on_stock():
 
 def test_a_view_that_nothing_declares(monkeypatch):
     """The write goes through it, and then through a view that is repeated."""
-    monkeypatch.setattr(_graph_facts, "_HIDDEN_VIEWS", ())
+    monkeypatch.setattr(graph_facts, "_HIDDEN_VIEWS", ())
 
     def step(m, x):
         y = x.sin()

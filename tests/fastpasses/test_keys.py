@@ -18,15 +18,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._sympy.value_ranges import ValueRanges
 from torchao.quantization.pt2e import utils as pt2e_utils
 
+from fastpasses._backends import tosa_results
 from fastpasses._engine.switch import import_triggers
-from fastpasses._mechanisms import dead_code, purity, symbols
-from fastpasses._mechanisms.fake_cache import key_of
-from fastpasses._mechanisms.fake_history import Call
-from fastpasses._optimizations.backends import tosa_results
-from fastpasses._optimizations.partition import delegate_results
-from fastpasses._optimizations.quantize import _stages
-from fastpasses._optimizations.tracing import _graph_run
-from fastpasses._optimizations.tracing._traced_values import Value, facts_of
+from fastpasses._rewrite.decompositions import graph_run
+from fastpasses._rewrite.decompositions.traced_values import Value, facts_of
+from fastpasses._rewrite.results import delegate_results, purity, symbols
+from fastpasses._rewrite.results.cache import key_of
+from fastpasses._rewrite.results.history import Call
+from fastpasses._scaling import dead_code
+from fastpasses._scaling.quantize import stages
 from fastpasses._verify.trials._models import Module
 from tests.fastpasses.oracle import only
 
@@ -202,7 +202,7 @@ def test_a_traced_call(mode):
     *_, rows, columns = env
     sharing = SimpleNamespace(written=set(), returned=set())
     with mode:
-        run = _graph_run.Run(SimpleNamespace(env=env), sharing, waits_to_settle=True)
+        run = graph_run.Run(SimpleNamespace(env=env), sharing, waits_to_settle=True)
 
     def key(*args, op=MUL, meta=(), context=0, **kwargs):
         node = graph.call_function(op, args, kwargs)
@@ -286,7 +286,7 @@ def test_each_module_and_prefix_has_its_own_numbers():
     import_triggers()
     first, second = nn.Module(), nn.Module()
     first.a0 = first.a1 = 0
-    with only("attribute_names"), _stages.STAGE.holding({}):
+    with only("attribute_names"), stages.STAGE.holding({}):
         pairs = ("a", first), ("b", first), ("a", second)
         names = [pt2e_utils.get_new_attr_name_with_prefix(p)(module) for p, module in pairs]
     assert names == ["a2", "b0", "a0"]
@@ -296,7 +296,7 @@ def test_each_module_and_prefix_has_its_own_numbers():
 def test_each_module_and_library_has_its_own_device():
     import_triggers()
     mixed = nn.Sequential(nn.Linear(1, 1), nn.Linear(1, 1, device="meta"))
-    with only("device_lookup"), _stages.STAGE.holding({}):
+    with only("device_lookup"), stages.STAGE.holding({}):
         found = map(fx_utils.assert_and_get_unique_device, (mixed, mixed[1]))
         assert list(map(str, found)) == ["cpu", "meta"]
         with pytest.raises(AssertionError, match="single-device"):

@@ -4,8 +4,8 @@ import torch
 from executorch.exir.pass_base import ExportPass
 
 import fastpasses
-from fastpasses._optimizations.partition._fusion import is_convex
-from fastpasses._optimizations.partition._order import BreadthFirstSorter, sort_around
+from fastpasses._scaling.partition.fusion import is_convex
+from fastpasses._scaling.partition.order import BreadthFirstSorter, sort_around
 
 LENGTH = 40_000
 

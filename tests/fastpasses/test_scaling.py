@@ -63,9 +63,7 @@ def test_partitioners(name, cls, fault):
         module = chain(6 * n, period=6)
         return lambda: cls(module, ALL_BUT_SIN, True).propose_partitions()
 
-    accept = {
-        "fastpasses._optimizations.partition._bits:UnionTree.*": "a segment tree: O(n log n) in all"
-    }
+    accept = {"fastpasses._scaling.partition.bits:UnionTree.*": "a segment tree: O(n log n) in all"}
     assert_fixes_loops([name], build, [fault], accept=accept)
 
 

@@ -8,8 +8,8 @@ from tests.marks import for_release
 
 ACCEPTED = {
     "executorch.exir.memory_planning:greedy": "it sorts the tensors: O(n log n)",
-    "fastpasses._optimizations.partition._bits:UnionTree.*": "a segment tree: O(n log n) in all",
-    "fastpasses._optimizations.partition._order:BreadthFirstSorter.*": (
+    "fastpasses._scaling.partition.bits:UnionTree.*": "a segment tree: O(n log n) in all",
+    "fastpasses._scaling.partition.order:BreadthFirstSorter.*": (
         "before ExecuTorch 1.6, the sort after each partition can move every node"
     ),
     "torch.fx.graph:_Namespace.create_name": (

@@ -9,7 +9,8 @@ import pytest
 pytestmark = pytest.mark.release
 
 TRUSTING = """
-from fastpasses._mechanisms import effects, fake_recipes
+from fastpasses._rewrite.results import effects
+from fastpasses._rewrite.results import recipes
 effects.Effects.are_none = lambda self: True
 fake_recipes._check_follows_from = lambda *args: None
 """

@@ -18,7 +18,7 @@ import fastpasses
 from fastpasses._engine.attributes import look_up
 from fastpasses._engine.records import records
 from fastpasses._engine.switch import import_triggers
-from fastpasses._mechanisms.table import Table
+from fastpasses._engine.table import Table
 from fastpasses._verify.trials import lowerings
 from pytest_lowerbudget import workloads
 from tests.fastpasses.oracle import assert_same, no_trace_log

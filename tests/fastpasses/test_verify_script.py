@@ -19,7 +19,7 @@ with fastpasses.enabled():
 """
 PORTABLE = EXPORT.format(imports="", partitioner="")
 FAULT = """
-from fastpasses._optimizations.emit import memory_planning
+from fastpasses._scaling.emit import memory_planning
 from executorch.exir import memory_planning as upstream
 if fastpasses.status()["memory_planning"].state == "on":
     upstream.TensorSpec.allocated_memory = property(lambda spec: 4096)

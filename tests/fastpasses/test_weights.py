@@ -31,12 +31,12 @@ from executorch.exir.backend import backend_api
 import fastpasses
 from benchmarks import memory, memory_runs
 from benchmarks.memory_runs import in_a_fork
+from fastpasses._backends import tosa_constants
 from fastpasses._engine import qualified
-from fastpasses._optimizations.weights import _splicing, tosa_constants
 from fastpasses._verify import qualify
 from fastpasses._verify.outcome import parts_of_program
 from fastpasses._verify.trials.weights import as_if_large, linears, to_edge_and_store
-from fastpasses._weights import disk, large_models, pages, spilling
+from fastpasses._weights import disk, large_models, pages, spilling, splicing
 from tests.fastpasses import oracle
 from tests.marks import for_release
 
@@ -400,7 +400,7 @@ def test_the_tosa_serializer_gets_the_real_constants(reason, folder):
 
     one_layer = linears(1)
     setting = {
-        "an unexplained splice": mock.patch.object(_splicing, "bisect", lambda starts, place: 0),
+        "an unexplained splice": mock.patch.object(splicing, "bisect", lambda starts, place: 0),
         "near 2 GB": mock.patch.object(tosa_constants, "_MOST_BYTES", 1_000),
     }
     with oracle.no_trace_log(), fastpasses.enabled():

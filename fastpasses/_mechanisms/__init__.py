@@ -1,1 +1,0 @@
-"""What optimizations of several stages share."""

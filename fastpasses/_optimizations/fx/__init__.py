@@ -1,1 +1,0 @@
-"""Building graphs, and generating their code."""

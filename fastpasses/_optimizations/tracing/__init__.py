@@ -1,1 +1,0 @@
-"""Running graphs on fake tensors: replays and decompositions."""

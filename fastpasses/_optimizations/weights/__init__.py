@@ -1,1 +1,0 @@
-"""The copies that lowering makes of a model's weights."""

@@ -1,0 +1,1 @@
+"""Making a new graph from an old one cheaply."""

@@ -1,0 +1,1 @@
+"""Not generating code that nothing runs."""

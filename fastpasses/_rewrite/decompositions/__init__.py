@@ -1,0 +1,1 @@
+"""Cutting the repeated work in ``run_decompositions``."""

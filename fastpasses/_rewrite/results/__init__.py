@@ -1,0 +1,1 @@
+"""The one cache of what operators return on fake tensors."""

@@ -1,0 +1,1 @@
+"""Upstream's algorithms whose cost outgrows the graph."""

@@ -1,0 +1,71 @@
+"""Don't work a program's range constraints out again while nothing has changed them.
+
+Wraps ``_get_updated_range_constraints``, which runs after every pass on every partition, and hashes
+each symbol that the ``ShapeEnv`` ever made. Every replay of an ``item()`` makes one, so a language
+model's cost grows with the square of its layers. The answer follows from two of the ``ShapeEnv``'s
+tables and the old constraints. Those are compared with what they were, and the answer is copied.
+Each partition is also given two deep copies of the constraints. Symbols and ranges are immutable,
+so they are now their own copies.
+
+Steps aside for a graph that has no ``ShapeEnv``, or no symbols.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import sympy
+from torch._guards import detect_fake_mode
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from fastpasses._engine.optimization import Optimization
+from fastpasses._engine.patch import Patch
+from fastpasses._engine.table import Table
+
+_update = Patch("executorch.exir._program_utils:_get_updated_range_constraints")
+
+_answers: Table[tuple[int, ...], tuple[list[list[Any]], dict[Any, Any]]] = Table(capacity=8)
+"""By the sizes of the tables, their contents and the answer."""
+
+
+@_update.stand_in
+def _updated_or_recalled(gm: Any, *old: Any, **named: Any) -> Any:
+    mode = detect_fake_mode([node.meta.get("val") for node in gm.graph.nodes])
+    if mode is None or (env := mode.shape_env) is None or not env.var_to_range:
+        return _update.fall_back(gm, *old, **named)
+    tables = [env.var_to_range, env.replacements, *filter(None, (*old, *named.values()))]
+    # Lists compare their items by identity first, and hash none of them.
+    contents = [list(side) for table in tables for side in (table, table.values())]
+    sizes = tuple(map(len, tables))
+    if (known := _answers.get(sizes)) is not None and known[0] == contents:
+        answer = known[1]
+    else:
+        answer = _update.fall_back(gm, *old, **named)
+    _answers.keep(sizes, (contents, answer))
+    return answer.copy()
+
+
+def _itself(self: object, memo: object) -> object:
+    return self
+
+
+@contextmanager
+def _as_their_own_copies() -> Iterator[None]:
+    with ExitStack() as stack:
+        for cls in (sympy.Symbol, ValueRanges):
+            if not hasattr(cls, "__deepcopy__"):
+                cls.__deepcopy__ = _itself
+                stack.callback(delattr, cls, "__deepcopy__")
+        yield
+
+
+OPTIMIZATION = Optimization(
+    summary="keep a program's range constraints while no pass changes them, and share their parts",
+    trigger="executorch.exir",
+    patches=[_update],
+    relies_on=["torch.utils._sympy.value_ranges:ValueRanges.__init__"],
+    memories=[_answers],
+    while_on=_as_their_own_copies,
+)
