@@ -7,7 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from fastpasses._engine.guard import Guard
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Patch, Wrapper
+from fastpasses._engine.sources import PARAMETERS
 
 
 class Memory:
@@ -44,7 +45,7 @@ class Optimization:
     relies_on: Sequence[str] = ()
     """Upstream definitions, beside the patched ones, that the proof of sameness rests on."""
     bypasses: Sequence[str] = ()
-    """Stable interfaces whose calls it saves. Their source may change, but a mock is noticed."""
+    """Stable interfaces whose calls it saves. They need only exist, and a mock is noticed."""
     memories: Sequence[Memory] = ()
     needed: Callable[[], bool] = lambda: True
     """Whether the installed upstream has the fault. Asked when a stack is recorded or qualified."""
@@ -61,8 +62,15 @@ class Optimization:
 
     @property
     def definitions(self) -> list[str]:
-        """Every upstream definition whose source has to be one that was tested."""
+        """Every upstream definition that it replaces or relies on."""
         return sorted({*self.relies_on, *(patch.target for patch in self.all_patches)})
+
+    @property
+    def pins(self) -> list[str]:
+        """Each definition that has to be a tested one. Of a wrapped one, only the parameters."""
+        replaced = [patch.target for patch in self.all_patches if not isinstance(patch, Wrapper)]
+        by_source = {*self.relies_on, *replaced}
+        return [path if path in by_source else path + PARAMETERS for path in self.definitions]
 
     def interrupt(self) -> None:
         for memory in self.memories:

@@ -1,22 +1,21 @@
 """The upstream code that each optimization was tested against, and whether it is what is installed.
 
-The ``.json`` beside each optimization is written by ``make record``. It repeats what the module
-declares, so that ``status()`` can answer without importing torch.
+``make record`` writes the folder ``tested``: a table of digests for each stack, and an index that
+repeats what the optimizations declare, so that ``status()`` can answer without importing torch.
 """
 
 from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from fastpasses._engine import qualified, sources
 from fastpasses._engine.status import Basis
 
-FOLDER = Path(__file__).parents[1]
+FOLDER = Path(__file__).with_name("tested")
 
 
 @dataclass(frozen=True)
@@ -31,41 +30,48 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Record:
-    """One optimization's entry."""
+class Stack:
+    """The table of one tested set of versions."""
 
-    path: Path
+    needed: dict[str, bool]
+    """For each optimization that was tested on it, whether it has the fault."""
+    pins: dict[str, str]
+    """The digest of each of their pins."""
+    files: dict[str, str]
+    """The digest of each module's bytes, by which a released file is known without parsing it."""
+
+    def vouches_for(self, record: Record) -> bool:
+        """Whether it was recorded with all that the optimization pins today."""
+        return record.name in self.needed and self.pins.keys() >= set(record.pins)
+
+    def changed(self, digests: dict[str, str]) -> list[str]:
+        return [pin for pin, digest in digests.items() if self.pins.get(pin) != digest]
+
+
+@dataclass(frozen=True)
+class Record:
+    """One optimization's entry in the index."""
+
+    module: str
     summary: str
     trigger: str
-    definitions: list[str]
+    pins: list[str]
     names: list[str]
-    """The attributes of upstream's modules that its code reads as it runs."""
+    """The attributes of upstream's modules that it bypasses, or that its code reads as it runs."""
     imports: list[str]
     """Those that it takes once, as it loads."""
-    stacks: dict[str, Any]
-    """By stack: ``needed``, and by module the digest of its ``file`` and its ``definitions``."""
-    _fits: dict[object, Fit] = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        return self.path.stem
+    _fits: dict[object, Fit] = field(default_factory=dict, compare=False)
 
     @functools.cached_property
-    def module(self) -> str:
-        return ".".join(self.path.with_suffix("").relative_to(FOLDER.parent).parts)
+    def name(self) -> str:
+        return self.module.rpartition(".")[2]
 
     @property
-    def current_stacks(self) -> dict[str, Any]:
-        """Those recorded with all of today's definitions. The others vouch for nothing."""
-        return {
-            name: stack
-            for name, stack in self.stacks.items()
-            if definitions_in(stack["modules"]).keys() >= set(self.definitions)
-        }
+    def stacks(self) -> list[Stack]:
+        return [stack for stack in stacks().values() if stack.vouches_for(self)]
 
     def installed_digest(self) -> str:
-        found = definitions_in(describe_installed(self.trigger, self.definitions))
-        return sources.digest(json.dumps(found, sort_keys=True).encode())
+        return sources.digest(json.dumps(digests(self.pins), sort_keys=True).encode())
 
     @property
     def fit(self) -> Fit:
@@ -75,10 +81,17 @@ class Record:
 
     def vanished(self) -> list[str]:
         """List the definitions that every tested stack has, and this install has not."""
-        tested = [definitions_in(stack["modules"]) for stack in self.current_stacks.values()]
-        found = definitions_in(describe_installed(self.trigger, self.definitions))
-        absent = [path for path, digest in found.items() if digest == sources.ABSENT]
-        return [p for p in absent if tested and all(each[p] != sources.ABSENT for each in tested)]
+        absent = [pin for pin, digest in digests(self.pins).items() if digest == sources.ABSENT]
+        tested = self.stacks
+        return [p for p in absent if tested and all(s.pins[p] != sources.ABSENT for s in tested)]
+
+    def untested(self, found: dict[str, str], tested: list[Stack]) -> list[str]:
+        """List the pins that keep it off. Each package must match one of these stacks whole."""
+        return [
+            pin
+            for package in sorted({_package(pin) for pin in self.pins})
+            for pin in min((s.changed(_within(package, found)) for s in tested[::-1]), key=len)
+        ]
 
     def _fit(self) -> Fit:
         if sources.source_file(self.trigger) is None:
@@ -96,74 +109,51 @@ class Record:
         return Fit("untested", problem=problem)
 
     def _tested_fit(self) -> Fit:
-        """Each upstream package must match one tested stack in every definition relied on."""
-        if not (stacks := list(self.current_stacks.values())):
+        tested, found = self.stacks, digests(self.pins)
+        if not tested:
             return Fit("untested", problem="it was not tested against any source")
-        needed, changed = False, list[str]()
-        for package in sorted({_package(module) for module in stacks[0]["modules"]}):
-            matching = [stack for stack in stacks if _same_files(stack, package)]
-            if not matching:
-                changes = [_changed_definitions(stack, package) for stack in stacks]
-                changed = changed + min(changes[::-1], key=len)
-                matching = [s for s, change in zip(stacks, changes, strict=True) if not change]
-            if package == _package(self.trigger):
-                needed = any(stack["needed"] for stack in matching)
-        if changed:
-            problem = f"the source of {', '.join(changed)} is not one it was tested against"
-            return Fit("untested", problem=problem)
-        return Fit("tested", needed)
+        if changed := self.untested(found, tested):
+            names = ", ".join(pin.rstrip(":") for pin in changed)
+            return Fit(
+                "untested", problem=f"the source of {names} is not one it was tested against"
+            )
+        alike = [s for s in tested if not s.changed(_within(_package(self.trigger), found))]
+        file = sources.file_digest(sources.source_file(self.trigger))
+        nearest = [stack for stack in alike if stack.files.get(self.trigger) == file] or alike
+        return Fit("tested", any(stack.needed[self.name] for stack in nearest))
 
 
 @functools.cache
 def records() -> dict[str, Record]:
     """Return every optimization's record, by name."""
-    paths = sorted(FOLDER.rglob("*.json"), key=lambda path: path.name)
-    return {path.stem: Record(path, **json.loads(path.read_bytes())) for path in paths}
+    index = json.loads((FOLDER / "index.json").read_bytes())
+    return {name: Record(**entry) for name, entry in index.items()}
 
 
-def definitions_in(modules: dict[str, Any]) -> dict[str, str]:
-    """Return the digests in a stack's ``modules``, by path."""
-    return {
-        f"{module}:{qualname}": digest
-        for module, entry in modules.items()
-        for qualname, digest in entry["definitions"].items()
-    }
+@functools.cache
+def stacks() -> dict[str, Stack]:
+    """Return every tested stack by its versions, oldest first."""
+    paths = sorted(FOLDER.glob("torch-*.json"))
+    return {path.stem: Stack(**json.loads(path.read_bytes())) for path in paths}
 
 
-def describe_installed(trigger: str, definitions: Iterable[str]) -> dict[str, Any]:
-    """Digest the installed source of ``definitions``, as a stack's ``modules``."""
-    by_module: dict[str, list[str]] = {trigger: []}
-    for definition in definitions:
-        module, _, qualname = definition.partition(":")
-        by_module.setdefault(module, []).append(qualname)
-    return {
-        module: {
-            "file": sources.file_digest(module),
-            "definitions": sources.definition_digests(module, tuple(qualnames)),
-        }
-        for module, qualnames in by_module.items()
-    }
+def digests(
+    pins: Iterable[str], file_of: Callable[[str], Path | None] = sources.source_file
+) -> dict[str, str]:
+    """Digest each pin's source, as installed unless ``file_of`` finds modules elsewhere."""
+    found = {}
+    for pin in pins:
+        module, _, name = pin.partition(":")
+        path = file_of(module)
+        file = sources.file_digest(path)
+        known = [s for s in stacks().values() if s.files.get(module) == file and pin in s.pins]
+        found[pin] = known[0].pins[pin] if known else sources.pin_digest(path, name)
+    return found
 
 
-def _package(module: str) -> str:
-    return module.partition(".")[0]
+def _package(path: str) -> str:
+    return path.partition(":")[0].partition(".")[0]
 
 
-def _modules(stack: dict[str, Any], package: str) -> list[tuple[str, Any]]:
-    return [item for item in stack["modules"].items() if _package(item[0]) == package]
-
-
-def _same_files(stack: dict[str, Any], package: str) -> bool:
-    return all(sources.file_digest(m) == tested["file"] for m, tested in _modules(stack, package))
-
-
-def _changed_definitions(stack: dict[str, Any], package: str) -> list[str]:
-    return [
-        f"{module}:{qualname}".rstrip(":")
-        for module, tested in _modules(stack, package)
-        if sources.file_digest(module) != tested["file"]
-        for qualname, digest in sources.definition_digests(
-            module, tuple(tested["definitions"])
-        ).items()
-        if digest != tested["definitions"][qualname]
-    ]
+def _within(package: str, found: dict[str, str]) -> dict[str, str]:
+    return {pin: digest for pin, digest in found.items() if _package(pin) == package}

@@ -14,6 +14,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 ABSENT = "absent"
+PARAMETERS = "()"
+"""Ends a pin that covers only a function's parameters."""
 
 
 def source_file(module: str) -> Path | None:
@@ -29,8 +31,13 @@ def source_file(module: str) -> Path | None:
         return None
     if not rest:
         return Path(spec.origin) if spec.origin else None
-    for root in spec.submodule_search_locations or ():
-        stem = Path(root, *rest)
+    return file_under(spec.submodule_search_locations or (), rest)
+
+
+def file_under(roots: Iterable[str | Path], parts: list[str]) -> Path | None:
+    """Return the file of a module or package in the first of these folders that has it."""
+    for root in roots:
+        stem = Path(root, *parts)
         for candidate in (stem / "__init__.py", stem.with_suffix(".py")):
             if candidate.is_file():
                 return candidate
@@ -45,28 +52,21 @@ def whereabouts(*modules: str) -> tuple[object, ...]:
     )
 
 
-def file_digest(module: str) -> str:
-    """Digest the bytes of a module's file: the quick way to recognise a released one."""
-    return _file_digest(source_file(module))
-
-
 @functools.cache
-def _file_digest(path: Path | None) -> str:
+def file_digest(path: Path | None) -> str:
+    """Digest the bytes of a file: the quick way to recognise a released one."""
     return digest(source) if (source := read(path)) is not None else ABSENT
 
 
-def definition_digests(module: str, qualnames: Iterable[str]) -> dict[str, str]:
-    """Digest each named definition of a module; the empty name stands for all of it."""
-    return _definition_digests(source_file(module), tuple(qualnames))
-
-
 @functools.cache
-def _definition_digests(path: Path | None, qualnames: tuple[str, ...]) -> dict[str, str]:
+def pin_digest(path: Path | None, name: str) -> str:
+    """Digest a definition, or only its parameters. The empty name stands for the whole file."""
     try:
-        body = ast.parse(read(path) or b"").body
+        found = statements(path, name.removesuffix(PARAMETERS))
     except (SyntaxError, ValueError):
-        return dict.fromkeys(qualnames, "unreadable")
-    return {qualname: digest_of(statements(body, qualname)) for qualname in qualnames}
+        return "unreadable"
+    pinned = list(map(_parameters, found)) if name.endswith(PARAMETERS) else found
+    return digest(repr(_shape(pinned)).encode()) if found else ABSENT
 
 
 def read(path: Path | None) -> bytes | None:
@@ -80,17 +80,28 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def statements(body: list[ast.stmt], qualname: str) -> list[ast.stmt]:
-    """Return the statements of a module that define ``qualname``."""
-    found = body
+@functools.lru_cache(maxsize=1)
+def _parsed(path: Path | None) -> list[ast.stmt]:
+    return ast.parse(read(path) or b"").body
+
+
+def statements(path: Path | None, qualname: str) -> list[ast.stmt]:
+    """Return the statements of a file that define ``qualname``."""
+    found = body = _parsed(path)
     for name in filter(None, qualname.split(".")):
         found = list(_bindings(body, name))
         body = [inner for node in found if isinstance(node, ast.ClassDef) for inner in node.body]
     return found
 
 
-def digest_of(found: list[ast.stmt]) -> str:
-    return digest(repr(_shape(found)).encode()) if found else ABSENT
+def _parameters(node: ast.stmt) -> object:
+    """Reduce a function to the names, kinds and defaults of its parameters."""
+    if not isinstance(node, ast.FunctionDef):
+        return node
+    given = node.args
+    kinds = given.posonlyargs, given.args, [given.vararg], given.kwonlyargs, [given.kwarg]
+    names = [[parameter.arg for parameter in kind if parameter] for kind in kinds]
+    return [names, given.defaults, given.kw_defaults]
 
 
 def _bindings(body: Iterable[ast.AST], name: str) -> Iterator[ast.stmt]:

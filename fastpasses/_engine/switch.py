@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from operator import attrgetter
 
 from fastpasses._engine import notices
 from fastpasses._engine.applied import Applied
@@ -88,7 +89,7 @@ class _Switch:
             for path in record.names if record.name not in self._applied else ():
                 module, _, name = path.partition(":")
                 if _has_loaded(module):
-                    getattr(sys.modules[module], name)
+                    attrgetter(name)(sys.modules[module])
         except Exception as error:
             reason = f"it can't be loaded on this install: {type(error).__name__}: {error}"
             self._unloadable[record.name] = reason

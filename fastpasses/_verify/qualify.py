@@ -57,7 +57,7 @@ class Qualification:
         everything, unusable = trials.load()
         for name in self._untested.intersection(self.standing):
             if not any(name in trial.names for trial in everything):
-                why = unusable.get(records()[name].path.parent.name)
+                why = "; ".join(sorted(set(unusable.values())))
                 self.refused[name] = f"its trials can't be loaded: {why}"
         compared = set()
         for trial in sorted(everything, key=lambda trial: not trial.names):

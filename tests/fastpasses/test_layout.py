@@ -1,7 +1,6 @@
 """The rules of the package's shape, and that its records are whole."""
 
 import ast
-import importlib
 import re
 import sys
 from pathlib import Path
@@ -11,7 +10,7 @@ import pytest
 import fastpasses
 from fastpasses._engine import sources
 from fastpasses._engine.attributes import look_up
-from fastpasses._engine.records import definitions_in, records
+from fastpasses._engine.records import Fit, records, stacks
 from fastpasses._engine.switch import import_triggers
 from tools import upstream
 from tools.planted_faults import faults
@@ -25,13 +24,9 @@ RELEASED = """
     provenance quantizer_patterns replay serialization sibling_modules signature_lookups
     static_shapes tosa_results unused_parameters xnnpack_caller xnnpack_patterns
 """
-MAY_IMPORT = {
-    "_blocks": set(),
-    "_engine": {"_engine"},
-    "_mechanisms": {"_engine", "_mechanisms"},
-    "_weights": {"_engine", "_mechanisms", "_weights"},
-    "_verify": {"_engine", "_mechanisms", "_weights", "_verify"},
-    "_optimizations": {"_blocks", "_engine", "_mechanisms", "_weights", "_optimizations"},
+LAYERS = ["_rewrite", "_scaling", "_weights", "_backends", "_verify"]
+MAY_IMPORT = {"_blocks": set(), "_engine": {"_engine"}} | {
+    part: {"_blocks", "_engine", *LAYERS[: index + 1]} for index, part in enumerate(LAYERS)
 }
 
 
@@ -58,11 +53,12 @@ def test_the_engine_imports_only_the_standard_library():
     assert {name[0] for _, name in imports("_engine")} <= {"fastpasses", *sys.stdlib_module_names}
 
 
-def test_an_optimization_imports_no_other_and_only_its_own_stages_helpers():
-    for path, name in imports("_optimizations"):
-        if name[:2] == ["fastpasses", "_optimizations"]:
-            assert (name[2], name[3][0]) == (path.parent.name, "_"), path
-        assert name[:3] != ["fastpasses", "_engine", "switch"], path
+def test_an_optimization_imports_no_other_and_never_the_switch():
+    barred = {*upstream.MODULES.values(), "fastpasses._engine.switch"}
+    barred.remove(upstream.MODULES["dead_code"])  # batch_norm_folding uses its patch as an aid.
+    for part in LAYERS[:-1]:
+        for path, name in imports(part):
+            assert barred.isdisjoint([".".join(name), ".".join(name[:-1])]), path
 
 
 def test_the_released_names_are_all_accepted():
@@ -75,39 +71,33 @@ def test_the_released_names_are_all_accepted():
 def test_every_record_is_its_modules_and_covers_every_stack():
     pins = [path.read_text() for path in PACKAGE.with_name("requirements").glob("*.txt")]
     pins = [dict(re.findall(r"^(\w+)==(.+)$", text, re.MULTILINE)) for text in pins]
-    stacks = {", ".join(f"{p} {v[p]}" for p in upstream.PACKAGES) for v in pins if "torch" in v}
-    assert len(stacks) == 4
-    assert records().keys() == upstream.PATHS.keys()
+    names = {"-".join(f"{p}-{v[p]}" for p in upstream.PACKAGES) for v in pins if "torch" in v}
+    assert len(names) == 4
+    assert names == stacks().keys()
+    assert records().keys() == upstream.MODULES.keys()
     import_triggers()
     for name, record in records().items():
-        module = importlib.import_module(record.module)
-        declared = module.OPTIMIZATION
-        assert (record.summary, record.trigger) == (declared.summary, declared.trigger)
-        assert record.definitions == declared.definitions, name
-        assert record.names == upstream.names_read(module), name
-        assert record.imports == upstream.names_imported(module), name
-        assert record.current_stacks.keys() == stacks, name
-        assert record.fit.basis == "tested", name
+        assert record == upstream.declared_record(name)
+        assert len(record.stacks) == 4, name
+        assert record.fit == Fit("tested", upstream.optimization(name).needed()), name
 
 
 def test_no_pinned_name_is_misspelt():
     import_triggers()
-    for record in records().values():
-        found = [definitions_in(stack["modules"]) for stack in record.stacks.values()]
-        for path in record.definitions:
-            if {digests[path] for digests in found} == {sources.ABSENT}:
-                owner, name, _ = look_up(path)
-                assert hasattr(owner, name), path  # It is inherited.
+    for pin in {pin for record in records().values() for pin in record.pins}:
+        if {stack.pins[pin] for stack in stacks().values()} == {sources.ABSENT}:
+            owner, name, _ = look_up(pin.removesuffix(sources.PARAMETERS))
+            assert hasattr(owner, name), pin  # It is inherited.
 
 
-def test_no_large_class_is_pinned_whole():
-    for path in {path for record in records().values() for path in record.definitions}:
-        module, _, name = path.partition(":")
-        for found in name and sources.statements(
-            ast.parse(sources.read(sources.source_file(module)) or b"").body, name
-        ):
+def test_the_table_has_the_digests_of_the_source_and_no_large_class_whole():
+    for pin, digest in stacks()[upstream.stack_name(sys.path)].pins.items():
+        module, _, name = pin.partition(":")
+        path = sources.source_file(module)
+        assert sources.pin_digest(path, name) == digest, pin
+        for found in name and sources.statements(path, name):
             if isinstance(found, ast.ClassDef):
-                assert found.end_lineno - found.lineno < 80, path
+                assert found.end_lineno - found.lineno < 80, pin
 
 
 def test_a_fault_can_be_planted_in_every_optimization():

@@ -17,6 +17,7 @@ from fastpasses._engine.records import records
 from fastpasses._engine.switch import import_triggers
 from pytest_lowerbudget import workloads
 from tests.fastpasses.oracle import assert_same
+from tools.upstream import optimization
 
 SEARCH = "_non_linear_param_search"
 
@@ -64,7 +65,8 @@ def test_everything_that_is_relied_on_is_watched():
     unheard = []
     with fastpasses.enabled():
         for name, record in records().items():
-            for path in record.definitions if record.fit.needed else ():
+            declared = optimization(name)
+            for path in [*declared.definitions, *declared.bypasses] if record.fit.needed else ():
                 owner, attribute, found = look_up(path)
                 if callable(found) or isinstance(found, (property, staticmethod, classmethod)):
                     with mock.patch.object(owner, attribute):

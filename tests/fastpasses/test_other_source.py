@@ -1,6 +1,5 @@
 """An install whose source was never tested: staying off, saying so, and `--qualify`."""
 
-import importlib
 import json
 import os
 import re
@@ -12,7 +11,9 @@ from pathlib import Path
 import executorch.exir
 import pytest
 
-from fastpasses._engine import qualified, records
+from fastpasses._engine import qualified, records, sources
+from fastpasses._engine.optimization import Optimization
+from fastpasses._engine.patch import Patch, Wrapper
 from fastpasses._engine.qualified import NAME
 from tools import upstream
 
@@ -199,18 +200,45 @@ def test_the_diff_behind_a_mismatch(install):
     assert changed == ["# replay", "+        noted = 0"]
 
 
-def test_recording_keeps_every_other_stack(tmp_path, monkeypatch):
-    before = records.records()["dead_code"]
-    path = tmp_path / "fx/dead_code.json"
-    path.parent.mkdir()
-    shutil.copy(before.path, path)
-    monkeypatch.setitem(upstream.PATHS, "dead_code", path)
-    optimization = importlib.import_module(before.module).OPTIMIZATION
-    monkeypatch.setattr(optimization, "relies_on", ["torch.fx.graph:Graph.output"])
-    upstream.record("dead_code", "new")
-    after = records.Record(path, **json.loads(path.read_bytes()))
-    assert all(after.stacks[n] == s for n, s in before.stacks.items())
-    assert list(after.current_stacks) == ["new"]
+def test_recording_vouches_for_one_stack_and_only_for_what_is_named(tmp_path, monkeypatch, capsys):
+    def tables():
+        return {path.stem: json.loads(path.read_bytes()) for path in tmp_path.glob("torch-*")}
+
+    assert records.stacks()
+    shutil.copytree(records.FOLDER, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(records, "FOLDER", tmp_path)
+    for name in "dead_code", "replay":
+        monkeypatch.setattr(upstream.optimization(name), "relies_on", ["torch.hub:load"])
+    before = tables()
+    upstream.record(["dead_code"])
+    after, stack = tables(), upstream.stack_name(sys.path)
+    assert before.pop(stack)["needed"].keys() - after.pop(stack)["needed"].keys() == {"replay"}
+    assert before == after
+    assert capsys.readouterr().out.count("does not vouch for dead_code, replay") == len(before)
+
+
+@pytest.mark.parametrize(
+    "edited, is_same",
+    [
+        ("def f(a: int, b=1) -> int: return b", True),
+        ("def f(a, c=1): return a", False),
+        ("def f(a, b=2): return a", False),
+        ("def f(a, *, b=1): return a", False),
+        ("def f(a, b=1, **more): return a", False),
+        ("def g(a, b=1): return a", False),
+    ],
+)
+def test_a_wrapper_pins_only_the_parameters(tmp_path, edited, is_same):
+    def digest(file, source, kind, **more):
+        (tmp_path / file).write_text(source)
+        pins = Optimization("", "m", [kind("m:f")], **more).pins
+        return records.digests(pins, lambda module: tmp_path / file)
+
+    old, new = ("old.py", "def f(a, b=1): return a"), ("new.py", edited)
+    assert sources.ABSENT not in digest(*old, Wrapper).values()
+    assert (digest(*old, Wrapper) == digest(*new, Wrapper)) == is_same
+    assert digest(*old, Patch) != digest(*new, Patch)
+    assert digest(*old, Wrapper, relies_on=["m:f"]) == digest(*old, Patch)
 
 
 @pytest.mark.release

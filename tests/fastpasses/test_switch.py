@@ -23,6 +23,7 @@ from fastpasses._verify.trials import lowerings
 from pytest_lowerbudget import workloads
 from tests.fastpasses.oracle import assert_same, no_trace_log
 from tests.profiled import calls_of
+from tools.upstream import optimization
 
 
 def on():
@@ -38,7 +39,7 @@ def upstream_objects():
 
 def namespaces():
     """Copy those of upstream's modules and classes that an optimization concerns."""
-    paths = [path for record in records().values() for path in record.definitions]
+    paths = [path for name in records() for path in optimization(name).definitions]
     owners = [thing for path in paths for thing in look_up(path)[::2]]
     owners += [ExportPass.__base__, _ExportPassBaseDeprecatedDoNotUse]
     owners = [owner for owner in owners if isinstance(owner, (type, types.ModuleType))]
