@@ -30,7 +30,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from fastpasses._engine import notices
 from fastpasses._engine.status import Status
 from fastpasses._engine.switch import enabled, status
-from fastpasses._rewrite import serials
 from fastpasses._verify import description, outcome
 
 Switch = Callable[[Collection[str]], AbstractContextManager[None]]
@@ -138,7 +137,6 @@ def _report(
     generators = bytes(torch.get_rng_state().tolist()) + repr(random.getstate()).encode()
     side.parts = ended.parts | {
         "the random numbers that follow": hashlib.sha256(generators).hexdigest()[:16],
-        "the serial number of the next generated code": serials.upcoming(),
         "the failures that it hid": [log.format(r) for r in log.buffer if r.exc_info],
     }
     side.error = "".join(traceback.format_exception(ended.error)) if ended.error else ""

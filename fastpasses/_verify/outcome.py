@@ -13,16 +13,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 WARNINGS = "the warnings"
 
-# What differs between any two runs: addresses, and ids of graphs.
-_INCIDENTAL = re.compile(r'(?<= at )0x[0-9a-f]+|graph_id[\\":= ]+\d+')
+# What no user relies on: addresses, ids of graphs, and the serial numbers of generated code.
+_INCIDENTAL = re.compile(r'(?<= at )0x[0-9a-f]+|graph_id[\\":= ]+\d+|(?<=<eval_with_key>\.)\d+')
 
-# Each run in one process numbers its generated code from a million of its own. The last six digits
-# of those numbers are compared.
+# With ``emit_stacktrace``, a .pte holds serial numbers, so there they count. Runs that share a
+# process can't share names for their code, so each numbers it from a million of its own.
 _MILLIONS = itertools.count(100)
-_MILLION = r"(?<=<eval_with_key>\.)\d{3}(?=\d{6}\b)"
+_MILLION = re.compile(rb"(?<=<eval_with_key>\.)\d{3}(?=\d{6}\b)")
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,8 @@ def parts_of_program(program: Any) -> dict[str, object]:
 
 
 def without_incidentals(text: str) -> str:
-    """Blank out what differs between two stock runs too."""
-    return re.sub(_MILLION, "___", _INCIDENTAL.sub("_", text))
+    """Blank out what the promise does not cover."""
+    return _INCIDENTAL.sub("_", text)
 
 
 def _parts_of_etrecord(etrecord: Any) -> Iterator[tuple[str, object]]:
@@ -93,7 +94,7 @@ def _parts_of_etrecord(etrecord: Any) -> Iterator[tuple[str, object]]:
 
 def digest(data: bytes | bytearray) -> str:
     if b"<eval_with_key>" in data:
-        data = re.sub(_MILLION.encode(), b"___", data)
+        data = _MILLION.sub(b"___", data)
     return f"{len(data)} bytes, sha256 {hashlib.sha256(data).hexdigest()[:16]}"
 
 
@@ -115,16 +116,13 @@ def repeatably() -> Iterator[None]:
     """Leave the random generators and the serial numbers of generated code as they were."""
     import numpy
     import torch
+    from torch.fx.graph_module import _loader
 
-    from fastpasses._rewrite import serials
-
-    first_serial = serials.upcoming()
-    serials.take(next(_MILLIONS) * 10**6 - first_serial)
+    serials = mock.patch.object(_loader, "next_id", next(_MILLIONS) * 10**6)
     states = random.getstate(), numpy.random.get_state()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with serials, torch.random.fork_rng(devices=[]):
             yield
     finally:
-        serials.take(first_serial - serials.upcoming())
         random.setstate(states[0])
         numpy.random.set_state(states[1])

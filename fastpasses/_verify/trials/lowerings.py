@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
-from torch import nn
-from torch.fx import symbolic_trace
+from torch import Tensor, nn
+from torch.fx import GraphModule, symbolic_trace
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from fastpasses._verify.trials import trial
-from fastpasses._verify.trials._models import PROGRAMS, conv_net, random_program, thrice
+from fastpasses._verify.trials._models import PROGRAMS, Module, conv_net, random_program, thrice
 
 
 def partitioners(backend: str) -> list[Any]:
@@ -66,15 +66,17 @@ def _quantizer(backend: str) -> Any:
     return quantizer.set_global(module.get_symmetric_quantization_config())
 
 
-def quantized(backend: str) -> Any:
-    model, inputs = conv_net()
+def _quantize(model: nn.Module, inputs: tuple[Tensor], backend: str) -> GraphModule:
     module = torch.export.export(model, inputs).module(check_guards=False)
     module = prepare_pt2e(module, _quantizer(backend))
     module(torch.randn_like(inputs[0]))  # Drawn after prepare, which draws too.
-    module = convert_pt2e(module)
-    return module, lower(
-        torch.export.export(module, inputs), backend, check=False, traces=backend == "xnnpack"
-    )
+    return convert_pt2e(module)
+
+
+def quantized(backend: str) -> object:
+    model, inputs = conv_net()
+    module = _quantize(model, inputs, backend)
+    return module, lower(torch.export.export(module, inputs), backend, check=False)
 
 
 @trial()
@@ -89,6 +91,19 @@ def a_traced_submodule() -> Any:
     inner = symbolic_trace(nn.Sequential(nn.ReLU()))
     inner.recompile()
     return lower(thrice(lambda m, x: m.inner(x), inner=inner), traces=True)
+
+
+@trial()
+def a_quantized_submodule() -> object:
+    """Its stack traces name code that was generated after all of quantization's."""
+    inputs = (torch.randn(1, 4),)
+    # ExecuTorch can emit the trace of an operator only if no delegate comes before it.
+    inner = Module(lambda m, x: m.linear(x.cumsum(1)), linear=nn.Linear(4, 4))
+    model = Module(lambda m, x: m.inner(x))
+    model.inner = _quantize(inner, inputs, "xnnpack")
+    program = lower(torch.export.export(model, inputs), "xnnpack", check=False, traces=True)
+    assert b"<eval_with_key>." in program.buffer
+    return program
 
 
 @trial()
