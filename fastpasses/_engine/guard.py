@@ -18,6 +18,8 @@ _CACHE = type(functools.cache(print))
 
 
 def _is_code(value: Any) -> bool:
+    if type(value).__module__ == "typing":  # An alias, such as ``Argument``, is callable.
+        return False
     return callable(value) or hasattr(type(value), "__get__")
 
 
