@@ -22,7 +22,11 @@ class Fault:
     title: str
     source: str
     """The whole file, with the fault."""
+    is_in_a_key: bool = False
     is_before_1_6: bool | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path.stem}: {' '.join(self.title.split())}"
 
     @property
     def optimization(self) -> str:
@@ -31,23 +35,22 @@ class Fault:
 
 def faults() -> Iterator[Fault]:
     """Yield the listed edits, and a fault for each field of each variable called ``key``."""
-    parts = ("_mechanisms", "_weights", "_optimizations")
+    parts = ("_rewrite", "_scaling", "_weights", "_backends")
     paths = [path for part in parts for path in sorted((ROOT / "fastpasses" / part).rglob("*.py"))]
-    assert EDITS.keys() <= {path.stem for path in paths}
+    if unknown := EDITS.keys() - {path.stem for path in paths}:
+        raise ValueError(f"there are edits for {min(unknown)}.py, and no such file")
     for path in paths:
         source, relative = path.read_text(encoding="utf-8"), path.relative_to(ROOT)
-        is_only_a_switch = path.stem == "dead_code" and path.parent.name == "fx"
-        for old, new in () if is_only_a_switch else EDITS.get(path.stem, ()):
+        for old, new in EDITS.get(path.stem, ()):
             if source.count(old) != 1:
                 raise ValueError(f"{relative} must have {old!r} exactly once")
             ast.parse(edited := source.replace(old, new))
-            yield Fault(relative, f"{old} -> {new}", edited, IS_BEFORE_1_6.get(old))
+            yield Fault(relative, f"{old} -> {new}", edited, is_before_1_6=IS_BEFORE_1_6.get(old))
         for node in ast.walk(ast.parse(source)):
             for field, blank in _fields(node):
-                title = f"line {field.lineno}: the key lacks {ast.unparse(field)}"
-                if field is not node and isinstance(node, ast.Call) and _is_key(field):
-                    title = f"line {field.lineno}: the key lacks {ast.unparse(node.args[0])}"
-                yield Fault(relative, title, _blanked(source, field, blank))
+                lacking = node.args[0] if isinstance(node, ast.Call) and _is_key(field) else field
+                title = f"line {field.lineno}: the key lacks {ast.unparse(lacking)}"
+                yield Fault(relative, title, _blanked(source, field, blank), is_in_a_key=True)
 
 
 def _is_key(node: ast.AST) -> bool:
