@@ -30,7 +30,7 @@ from pathlib import Path
 import torch
 
 import fastpasses
-from benchmarks import contributions, language_model, lowering_cases, models
+from benchmarks import after_release, contributions, language_model, lowering_cases, models
 from benchmarks.lowering_cases import FLOOR, GROUPS
 from benchmarks.lowering_runs import (
     Run,
@@ -160,7 +160,15 @@ def main() -> None:
         help="instead, leave out each of these optimizations in turn (default: all), and count "
         "the steps; with --repeats, the seconds",
     )
+    parser.add_argument(
+        "--after-release",
+        action="store_true",
+        help="instead, show the gain that would be left if this stack had not been tested",
+    )
+    parser.add_argument("--qualify", action="store_true", help="and the gain after qualifying it")
     options = parser.parse_args()
+    if options.qualify and not options.after_release:
+        parser.error("--qualify goes with --after-release")
     if unknown := set(options.cases) - set(known):
         parser.error(f"no case {min(unknown)!r}; there are {', '.join(known)}")
     if options.repeats is not None and options.repeats < 1:
@@ -173,6 +181,8 @@ def main() -> None:
     set_up()
     if options.growth is not None:
         matched = growth(options.growth)
+    elif options.after_release:
+        matched = after_release.report(cases, repeats, options.qualify)
     elif options.contributions is None:
         matched = compare(cases, repeats, options.once_over, options.json)
     else:

@@ -1,6 +1,7 @@
 """Digests of upstream source, read from disk without importing it.
 
-A definition's digest ignores comments, docstrings and layout, and is the same on every Python.
+A definition's digest ignores comments, docstrings, layout and the annotations of plain functions,
+and is the same on every Python.
 """
 
 from __future__ import annotations
@@ -16,6 +17,9 @@ from pathlib import Path
 ABSENT = "absent"
 PARAMETERS = "()"
 """Ends a pin that covers only a function's parameters."""
+
+_PLAIN_DECORATORS = {"property", "staticmethod", "classmethod", "contextmanager", "compatibility"}
+"""Any other may read the annotations, as ``custom_op`` does."""
 
 
 def source_file(module: str) -> Path | None:
@@ -118,14 +122,20 @@ def _bindings(body: Iterable[ast.AST], name: str) -> Iterator[ast.stmt]:
             yield from _bindings(ast.iter_child_nodes(node), name)
 
 
-def _shape(value: object) -> object:
+def _shape(value: object, ignored: tuple[str, ...] = ()) -> object:
     if isinstance(value, ast.Constant):
         return ascii(value.value)
+    if isinstance(value, ast.FunctionDef):
+        decorators = {ast.unparse(each).partition("(")[0] for each in value.decorator_list}
+        ignored = ("annotation", "returns") if decorators <= _PLAIN_DECORATORS else ()
+    elif isinstance(value, ast.stmt):
+        ignored = ()
     if isinstance(value, ast.AST):
-        fields = ((name, _shape(field)) for name, field in ast.iter_fields(value))
+        kept = (pair for pair in ast.iter_fields(value) if pair[0] not in ignored)
+        fields = ((name, _shape(field, ignored)) for name, field in kept)
         return type(value).__name__, [pair for pair in fields if pair[1] not in (None, [])]
     if isinstance(value, list):
-        return [_shape(item) for item in value if not _is_docstring(item)]
+        return [_shape(item, ignored) for item in value if not _is_docstring(item)]
     return value
 
 

@@ -218,6 +218,22 @@ def test_recording_vouches_for_one_stack_and_only_for_what_is_named(tmp_path, mo
 
 
 @pytest.mark.parametrize(
+    "source, is_same",
+    [
+        ("def f(a: T) -> T: pass", True),
+        ("class f:\n @property\n def g(self) -> T: pass", True),
+        ("@custom_op('a::f')\ndef f(a: T): pass", False),
+        ("def f():\n @dataclass\n class C:\n  a: T", False),
+    ],
+)
+def test_annotations_count_only_where_something_may_read_them(tmp_path, source, is_same):
+    for kind in "int", "float":
+        (tmp_path / kind).write_text(source.replace("T", kind))
+    digests = {sources.pin_digest(path, "f") for path in tmp_path.iterdir()}
+    assert len(digests) == (1 if is_same else 2)
+
+
+@pytest.mark.parametrize(
     "edited, is_same",
     [
         ("def f(a: int, b=1) -> int: return b", True),
