@@ -1,8 +1,8 @@
 """Decompose Arm's linear and norm layers without a walk over the graph for each.
 
-Four passes eliminate dead code after every layer that they rewrite. Each rewrite puts new nodes
-just before the one that they replace, so the graph stays valid: it is linted once per pass, and the
-same nodes are erased from a worklist. That steps aside where ``dead_code`` does.
+Four passes eliminate dead code after every layer that they rewrite. Here the graph is linted after
+the first layer and at the end, and the same nodes are erased from a worklist. That steps aside
+where ``dead_code`` does.
 
 They also give each shape to ``Graph.materialize_symints``, which first looks for the symbols of the
 whole graph, and then returns plain integers as they are. That steps aside for any other value.
@@ -10,7 +10,10 @@ whole graph, and then returns plain integers as they are. That steps aside for a
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+
+from torch import SymInt
+from torch.fx import Graph, Node
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
@@ -28,7 +31,7 @@ _materialize = Patch("torch.fx.graph:Graph.materialize_symints")
 
 
 @_materialize.gate
-def _unless_static(self: Any, values: Any) -> list[Any]:
+def _unless_static(self: Graph, values: Sequence[SymInt | int]) -> list[Node | int]:
     if isinstance(values, (list, tuple)) and set(map(type, values)) <= {int}:
         return list(values)
     return _materialize.stock(self, values)
@@ -37,8 +40,8 @@ def _unless_static(self: Any, values: Any) -> list[Any]:
 OPTIMIZATION = Optimization(
     summary="Decompose Arm's linear and norm layers without a walk over the graph for each",
     trigger=_PASSES,
-    patches=[dead_code.REWRITE_LOOP.over(f"{_PASSES}.{loop}.call") for loop in _LOOPS],
+    patches=[dead_code.rewrite_loop(f"{_PASSES}.{loop}.call") for loop in _LOOPS],
     aids=[dead_code.PATCH, _materialize],
     memories=[dead_code.REWRITE_LOOP],
-    relies_on=dead_code.RELIES_ON,
+    bypasses=dead_code.BYPASSES,
 )

@@ -9,7 +9,10 @@ change (see ``spec_views``). It is not needed where upstream has a set of its ow
 from __future__ import annotations
 
 import sys
-from typing import Any
+
+from executorch.exir.pass_base import ExportPass
+from torch.export import ExportGraphSignature
+from torch.fx import Node
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
@@ -21,7 +24,7 @@ _PASS = "RemovePermutesAroundElementwiseTosaOps"
 _is_constant = Patch(f"{_MODULE}:{_PASS}._is_constant")
 
 
-def _constant_names(signature: Any) -> set[str]:
+def _constant_names(signature: ExportGraphSignature) -> set[str]:
     return {
         *signature.inputs_to_parameters,
         *signature.inputs_to_buffers,
@@ -30,13 +33,12 @@ def _constant_names(signature: Any) -> set[str]:
 
 
 @_is_constant.stand_in
-def _is_constant_by_name(self: Any, node: Any) -> bool:
+def _is_constant_by_name(self: ExportPass, node: Node) -> bool:
     if super(getattr(sys.modules[_MODULE], _PASS), self)._is_constant(node):
         return True
     signature = self.exported_program.graph_signature
-    return node.op == "get_attr" or node.name in spec_views.view(
-        signature, "input_specs", _constant_names
-    )
+    constants = spec_views.view(signature, "input_specs", _constant_names)
+    return node.op == "get_attr" or node.name in constants
 
 
 OPTIMIZATION = Optimization(
@@ -44,7 +46,6 @@ OPTIMIZATION = Optimization(
     trigger=_MODULE,
     patches=[_is_constant],
     relies_on=[
-        *spec_views.RELIES_ON,
         *spec_views.CONSTANT_MAPPINGS,
         "executorch.backends.arm._passes.arm_pass_utils:is_param_node",
         "executorch.backends.arm._passes.arm_pass_utils:is_get_attr_node",
@@ -52,6 +53,7 @@ OPTIMIZATION = Optimization(
         "torch._export.utils:is_buffer",
         "torch._export.utils:is_lifted_tensor_constant",
     ],
+    bypasses=spec_views.BYPASSES,
     needed=lambda: hasattr(sys.modules[_MODULE], "is_param_node"),
     memories=[spec_views.WATCH],
 )

@@ -13,52 +13,54 @@ It steps aside for a subclass that overrides the search or its test of an operat
 from __future__ import annotations
 
 import sys
-from typing import Any
+from typing import TypeAlias
 
 from executorch.backends.transforms import remove_permutes_around_elementwise_ops as upstream
+from torch.fx import Graph, Node
 
 from fastpasses._engine.inheritance import inherits
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
 from fastpasses._engine.scope import Scope
 
+_Pass: TypeAlias = upstream.RemovePermutesAroundElementwiseOps
 _PASS = f"{upstream.__name__}:RemovePermutesAroundElementwiseOps"
 _STEPS = (
     "visit",
     "_visit",
-    "is_node_permutable",
     "_absorb_interleave",
     "_inserted_unit_dim",
     "_interleave_triple",
     "_match_interleave_triple",
     "_is_permutation_sink_view",
 )
-_RESHAPES = ("permute", "view", "squeeze", "expand")
-"""In the names of all operators at which a search may stop, or that it may take in unexamined."""
+_RESHAPES = ("permute", "squeeze", "expand")
+"""In the names of the operators, views aside, that a search may stop at or take in unexamined."""
 
 _visit = Patch(f"{_PASS}.visit")
 _call = Patch(f"{_PASS}.call")
 _searching = Scope()
 
 
-def _dead_ends(permute_pass: Any, graph: Any) -> set[Any]:
-    dead_ends: set[Any] = set()
+def _dead_ends(permute_pass: _Pass, graph: Graph) -> set[Node]:
+    dead_ends: set[Node] = set()
     for node in reversed(graph.nodes):
         if node.op == "output" or (
             node.op == "call_function"
             and not _reshapes(node.target)
+            and node.target not in permute_pass._VIEW_OPS
             and (not dead_ends.isdisjoint(node.users) or _is_refused(permute_pass, node))
         ):
             dead_ends.add(node)
     return dead_ends
 
 
-def _reshapes(target: Any) -> bool:
+def _reshapes(target: object) -> bool:
     name = getattr(target, "__name__", "")
     return any(word in name for word in _RESHAPES)
 
 
-def _is_refused(permute_pass: Any, node: Any) -> bool:
+def _is_refused(permute_pass: _Pass, node: Node) -> bool:
     try:
         return not permute_pass.is_node_permutable(node)
     except Exception:  # Upstream raises this only if a search gets here, so let it.
@@ -66,7 +68,7 @@ def _is_refused(permute_pass: Any, node: Any) -> bool:
 
 
 @_visit.gate
-def _visit_unless_doomed(self: Any, node: Any, *args: Any, **kwargs: Any) -> bool:
+def _visit_unless_doomed(self: _Pass, node: Node, *args: object, **kwargs: object) -> bool:
     if (known := _searching.memory) is not None:
         if not known:
             known[_dead_ends] = _dead_ends(self, node.graph)
@@ -76,9 +78,9 @@ def _visit_unless_doomed(self: Any, node: Any, *args: Any, **kwargs: Any) -> boo
 
 
 @_call.gate
-def _call_with_room(self: Any, *args: Any, **kwargs: Any) -> Any:
+def _call_with_room(self: _Pass, *args: object, **kwargs: object) -> object:
     """A search recurses along its region, and has two frames of ours for each of its own."""
-    is_upstreams = inherits(self, upstream.RemovePermutesAroundElementwiseOps, *_STEPS)
+    is_upstreams = inherits(self, _Pass, *_STEPS, "is_node_permutable")
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(3 * limit)
     try:
@@ -94,5 +96,6 @@ OPTIMIZATION = Optimization(
     patches=[_visit],
     aids=[_call],
     memories=[_searching],
-    relies_on=[f"{_PASS}.{name}" for name in (*_STEPS, "_VIEW_OPS")],
+    relies_on=[f"{_PASS}.{name}" for name in _STEPS],
+    bypasses=[f"{_PASS}.is_node_permutable"],
 )

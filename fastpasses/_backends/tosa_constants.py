@@ -2,7 +2,7 @@
 
 Replaces ``_add_const``. The serializer is given a short stub for each large constant, whose bytes
 are taken at that moment and spilled. Once ``_preprocess`` has the flatbuffer, the real bytes are
-spliced in (see ``_splicing``), straight to disk. Nothing reads a constant back in between.
+spliced in (see ``splicing``), straight to disk. Nothing reads a constant back in between.
 
 The serializer is compiled code with no digest, so what it does is watched. A type is covered only
 if a probe of every 16-bit pattern comes through unchanged. If the splice can't explain all that it
@@ -15,25 +15,32 @@ where the serializer turns to another layout.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy
 
 from fastpasses._engine.optimization import Optimization
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Patch, Wrapper
 from fastpasses._engine.scope import Scope
 from fastpasses._engine.table import Table
 from fastpasses._weights import large_models, pages, spilling, splicing
+
+if TYPE_CHECKING:
+    from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
+    from executorch.backends.arm.tosa.mapping import TosaArg
+    from executorch.exir.backend.backend_details import PreprocessResult
+    from torch.export import ExportedProgram
+    from torch.fx import GraphModule
 
 _BACKEND = "executorch.backends.arm.tosa.backend"
 _NODES = "executorch.backends.arm.process_node"
 _MOST_BYTES = 2**31 * 7 // 8
 
 _preprocess = Patch(f"{_BACKEND}:TOSABackend._preprocess")
-_add_module = Patch(f"{_BACKEND}:TOSABackend._preprocess_module")
+_add_module = Wrapper(f"{_BACKEND}:TOSABackend._preprocess_module")
 _add_constant = Patch(f"{_NODES}:_add_const")
 _scope = Scope()
-_verdicts: Table[tuple[Any, Any], bool] = Table(capacity=256)
+_verdicts: Table[tuple[object, numpy.dtype], bool] = Table(capacity=256)
 """By TOSA's type and numpy's: whether the serializer stores such values as they are."""
 
 
@@ -41,7 +48,7 @@ _verdicts: Table[tuple[Any, Any], bool] = Table(capacity=256)
 class _Constant:
     tensor: Any
     """The serializer's."""
-    dtype: Any
+    dtype: numpy.dtype
     data: bytes
 
     def give(self, data: bytes) -> None:
@@ -73,7 +80,7 @@ def _partition() -> _Partition | None:
     return _scope.memory[_Partition] if _scope.memory else None
 
 
-def _is_stored_as_it_is(values: Any, tosa_arg: Any, serializer: Any) -> bool:
+def _is_stored_as_it_is(values: numpy.ndarray, tosa_arg: TosaArg, serializer: Any) -> bool:
     if tuple(tosa_arg.shape) != values.shape:  # Some types are packed, two to a byte.
         return False
     types = tosa_arg.dtype, values.dtype
@@ -89,7 +96,9 @@ def _is_stored_as_it_is(values: Any, tosa_arg: Any, serializer: Any) -> bool:
 
 
 @_preprocess.gate
-def _preprocess_and_splice(edge_program: Any, compile_spec: Any) -> Any:
+def _preprocess_and_splice(
+    edge_program: ExportedProgram, compile_spec: TosaCompileSpec
+) -> PreprocessResult:
     room = large_models.room()
     partition = _Partition(room) if room and not compile_spec._get_intermediate_path() else None
     with _scope.holding({_Partition: partition}):
@@ -101,7 +110,12 @@ def _preprocess_and_splice(edge_program: Any, compile_spec: Any) -> Any:
 
 @_add_module.gate
 def _note_serializer(
-    graph_module: Any, edge_program: Any, compile_spec: Any, tosa_graph: Any, *args: Any, **kw: Any
+    graph_module: GraphModule,
+    edge_program: ExportedProgram,
+    compile_spec: TosaCompileSpec,
+    tosa_graph: Any,
+    *args: object,
+    **kw: object,
 ) -> None:
     """A pass may have a serializer of its own, to run a part of the graph."""
     partition = _partition()
@@ -111,7 +125,7 @@ def _note_serializer(
 
 
 @_add_constant.stand_in
-def _add_stub(tosa_graph: Any, values: Any, tosa_arg: Any, name: str) -> None:
+def _add_stub(tosa_graph: Any, values: numpy.ndarray, tosa_arg: TosaArg, name: str) -> None:
     partition = _partition()
     if not (
         partition

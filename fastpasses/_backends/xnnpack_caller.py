@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import sys
 import traceback
-from typing import Any
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
@@ -19,7 +18,7 @@ _check = Patch(f"{_PARTITIONER}:XnnpackPartitioner._check_if_called_from_to_back
 
 
 @_check.stand_in
-def _is_under_to_backend(self: Any) -> bool:
+def _is_under_to_backend(self: object) -> bool:
     callers = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe())]
     return all(code.co_name != "to_edge_transform_and_lower" for code in callers) and any(
         code.co_name == "to_backend" and "program/_program.py" in code.co_filename

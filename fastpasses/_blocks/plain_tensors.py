@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from torch import Tensor
 
 
-def get_plain_tensors(tensor: Any, *, out: list[Any] | None = None) -> list[Any]:
+def get_plain_tensors(tensor: object, *, out: list[object] | None = None) -> list[object]:
     """Append the plain tensors inside ``tensor`` to ``out``, in torch's order, and return ``out``.
 
     Whatever is not a traceable wrapper subclass is appended as it is. Each instance has
@@ -25,7 +23,7 @@ def get_plain_tensors(tensor: Any, *, out: list[Any] | None = None) -> list[Any]
         out.append(tensor)
         return out
     # The instance is kept beside its inner values so that its id can't be reused.
-    opened: dict[int, tuple[Any, list[Any]]] = {}
+    opened: dict[int, tuple[object, list[object]]] = {}
     pending = []
     for name in tensor.__tensor_flatten__()[0]:
         inner = getattr(tensor, name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import torch
 from executorch.exir.dialects.edge._ops import EdgeOpOverloadPacket
@@ -20,7 +19,7 @@ class TargetedPass(ExportPass):
     run either way.
     """
 
-    targets: Collection[Any] = ()
+    targets: Collection[object] = ()
     """The operators as they appear in the graph. A packet stands for all of its overloads."""
 
     def matches(self, node: Node) -> bool:
@@ -66,7 +65,7 @@ class TargetedPass(ExportPass):
     def _call_is_overridden(self) -> bool:
         return type(self).call is not TargetedPass.call
 
-    def _operators(self) -> list[Any]:
+    def _operators(self) -> list[object]:
         name, targets = type(self).__name__, self.targets
         if callable(targets) or isinstance(targets, str) or not isinstance(targets, Collection):
             raise TypeError(f"{name}.targets must be a collection of operators, not {targets!r}")
@@ -78,7 +77,7 @@ class TargetedPass(ExportPass):
         return [operator for target in targets for operator in (target, *_overloads(target))]
 
 
-def _overloads(target: Any) -> list[Any]:
+def _overloads(target: object) -> list[object]:
     if isinstance(target, EdgeOpOverloadPacket):
         names = target._parent_overload_packet.overloads()
     elif isinstance(target, torch._ops.OpOverloadPacket):
@@ -88,7 +87,7 @@ def _overloads(target: Any) -> list[Any]:
     return [getattr(target, name) for name in names if hasattr(target, name)]
 
 
-def _candidates(graph: torch.fx.Graph, operators: list[Any]) -> Iterator[Node]:
+def _candidates(graph: torch.fx.Graph, operators: list[object]) -> Iterator[Node]:
     if not operators:
         yield from graph.nodes
     for operator in operators:

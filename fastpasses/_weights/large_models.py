@@ -5,12 +5,11 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Wrapper
 from fastpasses._engine.scope import Scope
 from fastpasses._weights import disk, pages, raw_copies, spilling
 from fastpasses._weights.spilling import Room
@@ -20,7 +19,7 @@ LEAST_BYTES = 64 * 2**20
 _DISK_WORTH_A_COLLECTION = 2**30
 
 SCOPE = Scope()
-TO_BACKEND = Patch("executorch.exir.backend.backend_api:to_backend")
+TO_BACKEND = Wrapper("executorch.exir.backend.backend_api:to_backend")
 
 
 def room() -> Room | None:
@@ -60,7 +59,7 @@ def _sizes_of_weights(programs: Iterable[object]) -> list[int]:
 
 
 @TO_BACKEND.gate
-def _to_backend(*args: Any, **kwargs: Any) -> Any:
+def _to_backend(*args: object, **kwargs: object) -> object:
     """It takes a program as its first or second argument, or one for each method."""
     if room():
         return TO_BACKEND.stock(*args, **kwargs)  # For a partition of the model at hand.

@@ -23,7 +23,7 @@ SWITCH = Memory()
 def spilled(sizes: Iterable[int], room: spilling.Room) -> Iterator[None]:
     """Spill the copies of arrays that have these sizes."""
 
-    def to_bytes(array: Any) -> bytes:
+    def to_bytes(array: ctypes.Array[ctypes.c_char]) -> bytes:
         return spilling.join_spilled([memoryview(array).cast("B")], room)
 
     with ExitStack() as stack:

@@ -23,7 +23,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import IO
 
 import numpy
 import torch
@@ -58,7 +58,7 @@ class Room:
 
 @dataclass(frozen=True)
 class _Spilled:
-    owner: Any
+    owner: bytes | torch.UntypedStorage
     """It is held here, as its pages must be made ordinary before the allocator gets them back."""
     address: int
     size: int
@@ -220,7 +220,7 @@ def _free_dropped() -> None:
                 ctypes.pythonapi.Py_DecRef(ctypes.py_object(record.owner))
 
 
-def write(file: Any, data: bytes | memoryview) -> int:
+def write(file: IO[bytes], data: bytes | memoryview) -> int:
     """Write data. If it is spilled, map it in one go, which is quicker, and then release it."""
     record = _spilled.get(id(data))
     if record is None:

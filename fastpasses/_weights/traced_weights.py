@@ -11,7 +11,7 @@ Steps aside for a tensor that is small or not plain CPU memory, and when there i
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import torch
@@ -20,6 +20,9 @@ from fastpasses._engine.optimization import Memory, Optimization
 from fastpasses._engine.patch import Patch
 from fastpasses._engine.scope import Scope
 from fastpasses._weights import large_models, pages, spilling
+
+if TYPE_CHECKING:
+    from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 
 _BUILDER = "torch._dynamo.variables.builder"
 
@@ -33,9 +36,9 @@ class _Copied(Memory):
     """How many bytes each tracer has copied."""
 
     def __init__(self) -> None:
-        self._totals: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
+        self._totals: WeakKeyDictionary[object, int] = WeakKeyDictionary()
 
-    def add(self, tracer: Any, size: int) -> int:
+    def add(self, tracer: object, size: int) -> int:
         self._totals[tracer] = self._totals.get(tracer, 0) + size
         return self._totals[tracer]
 
@@ -49,8 +52,13 @@ _copied = _Copied()
 
 @_wrap_tensor.gate
 def _wrap_and_spill(
-    target_cls: Any, tx: Any, proxy: Any, tensor: Any, *args: Any, **kwargs: Any
-) -> Any:
+    target_cls: type,
+    tx: InstructionTranslatorBase,
+    proxy: torch.fx.Proxy,
+    tensor: torch.Tensor,
+    *args: object,
+    **kwargs: object,
+) -> object:
     if not (tx.export and spilling.is_worth_it(tensor)):
         return _wrap_tensor.fall_back(target_cls, tx, proxy, tensor, *args, **kwargs)
     with _scope.holding({id(proxy): True}):
@@ -58,13 +66,17 @@ def _wrap_and_spill(
     copy = proxy.tracer.real_value_cache.get(proxy.node)
     room = large_models.room_for(_copied.add(proxy.tracer, tensor.nbytes))
     if room and spilling.is_worth_it(copy) and not copy.is_pinned():
-        spilling.spill_storage(copy.untyped_storage(), room)
+        storage = copy.untyped_storage()
+        if storage.data_ptr() != tensor.untyped_storage().data_ptr():  # Never the user's own.
+            spilling.spill_storage(storage, room)
         spilling.release()
     return variable
 
 
 @_copy_first.gate
-def _copy_unless_overwritten(tx: Any, proxy: Any, example_value: torch.Tensor) -> None:
+def _copy_unless_overwritten(
+    tx: InstructionTranslatorBase, proxy: torch.fx.Proxy, example_value: torch.Tensor
+) -> None:
     if id(proxy) not in (_scope.memory or ()):
         _copy_first.stock(tx, proxy, example_value)
 
@@ -74,7 +86,6 @@ OPTIMIZATION = Optimization(
     trigger=_BUILDER,
     patches=[_wrap_tensor],
     aids=[_copy_first],
-    relies_on=[f"{_BUILDER}:_clone_input"],
     memories=[_scope, _copied],
     obstacle=pages.obstacle,
 )

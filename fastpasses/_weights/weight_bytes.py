@@ -14,21 +14,24 @@ Steps aside for a small model or weight, and when there is no room on a disk.
 from __future__ import annotations
 
 import io
-from typing import Any
+from typing import BinaryIO
 
 from executorch.exir._serialize._cord import Cord
+from torch.export import ExportedProgram
 
 from fastpasses._engine.optimization import Optimization
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Wrapper
 from fastpasses._weights import large_models, pages, raw_copies, spilling
 
-_store = Patch("executorch.exir._serialize._named_data_store:NamedDataStore._add_named_data_to_map")
-_save_constant = Patch("executorch.exir.emit._emitter:_Emitter._save_new_const_tensor")
-_emit = Patch("executorch.exir.program._program:ExecutorchProgramManager.__init__")
+_store = Wrapper(
+    "executorch.exir._serialize._named_data_store:NamedDataStore._add_named_data_to_map"
+)
+_save_constant = Wrapper("executorch.exir.emit._emitter:_Emitter._save_new_const_tensor")
+_emit = Wrapper("executorch.exir.program._program:ExecutorchProgramManager.__init__")
 
 
 class _ReleasingFile:
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
     def write(self, data: bytes) -> int:
@@ -36,7 +39,7 @@ class _ReleasingFile:
 
 
 class _ReleasingCord(Cord):
-    def write_to_file(self, outfile: Any) -> None:
+    def write_to_file(self, outfile: BinaryIO) -> None:
         super().write_to_file(_ReleasingFile(outfile))
 
     def __bytes__(self) -> bytes:
@@ -44,24 +47,29 @@ class _ReleasingCord(Cord):
         self.write_to_file(whole)
         return whole.getvalue()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Cord, (), vars(self)
 
 
 @_store.gate
-def _store_and_spill(self: Any, key: str, data: Any, *args: Any, **kwargs: Any) -> None:
-    room, count = large_models.room(), len(self.buffers)
-    if room is None:
-        _store.fall_back(self, key, data, *args, **kwargs)
+def _store_and_spill(self: object, *args: object, **kwargs: object) -> object:
+    room = large_models.room()
+    buffers = getattr(self, "buffers", None)
+    if room is None or not isinstance(buffers, list):
+        result = _store.fall_back(self, *args, **kwargs)
     else:
-        _store.stock(self, key, data, *args, **kwargs)
-        for new in self.buffers[count:]:  # A duplicate is not kept.
+        count = len(buffers)
+        result = _store.stock(self, *args, **kwargs)
+        for new in buffers[count:]:  # A duplicate is not kept.
             spilling.spill_bytes(new, room)
     spilling.release()  # Looking for a duplicate reads the others.
+    return result
 
 
 @_save_constant.gate
-def _save_and_spill(self: Any, spec: Any, buffer_data: bytes, *args: Any, **kwargs: Any) -> int:
+def _save_and_spill(
+    self: object, spec: object, buffer_data: bytes, *args: object, **kwargs: object
+) -> object:
     room = large_models.room()
     if room is None:
         return _save_constant.fall_back(self, spec, buffer_data, *args, **kwargs)
@@ -71,10 +79,13 @@ def _save_and_spill(self: Any, spec: Any, buffer_data: bytes, *args: Any, **kwar
 
 
 @_emit.gate
-def _emit_with_room(self: Any, execution_programs: Any, *args: Any, **kwargs: Any) -> None:
+def _emit_with_room(
+    self: object, execution_programs: dict[str, ExportedProgram], *args: object, **kwargs: object
+) -> None:
     with large_models.lowering(execution_programs.values()):
         _emit.stock(self, execution_programs, *args, **kwargs)
-    for cord in (self._pte_data, *self._tensor_data.values()):
+    tensor_data = getattr(self, "_tensor_data", {})
+    for cord in (getattr(self, "_pte_data", None), *tensor_data.values()):
         if type(cord) is Cord and spilling.bytes_on_disk():
             cord.__class__ = _ReleasingCord
 

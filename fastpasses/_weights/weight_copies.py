@@ -21,15 +21,15 @@ import torch
 from torch.nn import Parameter
 
 from fastpasses._engine.optimization import Optimization
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Patch, Wrapper
 from fastpasses._weights import large_models, pages, spilling
 
 _copy_parameter = Patch("torch.nn.parameter:Parameter.__deepcopy__")
 _copy_storage = Patch("torch.storage:_StorageBase.__deepcopy__")
-_add_named_data = Patch(
+_add_named_data = Wrapper(
     "executorch.exir._serialize._named_data_store:NamedDataStore.add_named_data"
 )
-_insert = Patch("torch.fx.graph:_InsertPoint.__init__")
+_insert = Wrapper("torch.fx.graph:_InsertPoint.__init__")
 
 
 def _room() -> spilling.Room | None:
@@ -39,7 +39,7 @@ def _room() -> spilling.Room | None:
 
 
 @_copy_parameter.stand_in
-def _copy_parameter_to_disk(self: Any, memo: dict[Any, Any]) -> Any:
+def _copy_parameter_to_disk(self: Parameter, memo: dict[object, object]) -> Parameter:
     room = _room()
     if room and id(self) not in memo and type(self) is Parameter and spilling.is_worth_it(self):
         data = torch.empty_like(self.data)
@@ -52,7 +52,9 @@ def _copy_parameter_to_disk(self: Any, memo: dict[Any, Any]) -> Any:
 
 
 @_copy_storage.stand_in
-def _copy_storage_to_disk(self: Any, memo: dict[Any, Any]) -> Any:
+def _copy_storage_to_disk(
+    self: torch.UntypedStorage, memo: dict[object, Any]
+) -> torch.UntypedStorage:
     room = _room()
     if room and type(self) is torch.UntypedStorage and self.device.type == "cpu":
         copies = memo.setdefault("torch", {})
@@ -65,13 +67,14 @@ def _copy_storage_to_disk(self: Any, memo: dict[Any, Any]) -> Any:
 
 
 @_add_named_data.gate
-def _add_and_release(*args: Any, **kwargs: Any) -> None:
-    _add_named_data.stock(*args, **kwargs)
+def _add_and_release(*args: object, **kwargs: object) -> object:
+    result = _add_named_data.stock(*args, **kwargs)
     spilling.release()
+    return result
 
 
 @_insert.gate
-def _release_and_insert(*args: Any, **kwargs: Any) -> None:
+def _release_and_insert(*args: object, **kwargs: object) -> None:
     spilling.release()
     _insert.stock(*args, **kwargs)
 

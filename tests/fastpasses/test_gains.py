@@ -5,13 +5,10 @@ import resource
 
 import pytest
 import torch
-from executorch.backends.xnnpack._passes.convert_to_linear import ConvertToLinearPass
 from executorch.backends.xnnpack._passes.convert_to_sdpa import ConvertToSDPAPass
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
 from executorch.exir import tensor as exir_tensor
 from executorch.exir import to_edge, to_edge_transform_and_lower
-from executorch.exir._serialize._dataclass import _DataclassEncoder
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
 from executorch.exir.passes.spec_prop_pass import SpecPropPass
@@ -68,11 +65,6 @@ def annotation():
 def attention_search():
     program = to_edge(workloads.depth(1)).exported_program()
     return lambda: ConvertToSDPAPass(program)(program.graph_module)
-
-
-def encoding():
-    nodes = [schema.XNode(schema.XNNAdd(0, 1, 2, 0), index) for index in range(LAYERS)]
-    return lambda: _DataclassEncoder().encode(nodes)
 
 
 def tosa_calls():
@@ -153,11 +145,6 @@ def strict_export():
     return lambda: torch.export.export(model, inputs, dynamic_shapes=shapes, strict=True)
 
 
-def linear_search():
-    program = to_edge(workloads.depth(1)).exported_program()
-    return lambda: ConvertToLinearPass()(program.graph_module)
-
-
 def products():
     (rows, _) = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(3, 4)).shape
     return lambda: [rows * 4 == 12 for _ in range(LAYERS)]
@@ -188,7 +175,6 @@ FUNCTIONALIZED = (
 GAINS = [
     ("affine_results fake_results", on_a_decoder(thrice_replayed), AFFINE, 4),
     ("symbolic_sums", products, "torch.fx.experimental.sym_node:method_to_operator", 2),
-    ("xnnpack_logs", linear_search, "torch.fx.graph_module:_print_readable", 0),
     ("arm_stack_traces", arm_nodes, "traceback:StackSummary.format_frame_summary", 2),
     ("fake_results", calls_with_a_constant, FAKE_DISPATCH, 30),
     ("static_shapes", symbolic_specs, "collections:namedtuple", 2),
@@ -210,7 +196,6 @@ GAINS = [
     ("provenance", replays, "executorch.exir.dialects.edge._ops:EdgeOpOverload.__repr__", 3),
     ("quantizer_patterns", annotation, PATTERN_EXPORT, 0),
     ("replay", replays, "torch.fx.proxy:TracerBase.create_proxy", 0),
-    ("serialization", encoding, "typing:get_type_hints", 2),
     ("static_shapes", specs, "collections:namedtuple", 4),
     ("tosa_results fake_results", tosa_calls, TOSA_MUL, 1),
     ("xnnpack_caller", partitioning, "inspect:stack", 0),

@@ -4,8 +4,10 @@ import sys
 
 import torch
 from executorch.exir.dialects._ops import ops
+from torchao.quantization.pt2e import utils as pt2e_utils
 
 from fastpasses._verify.trials.backends import Regions, permute_graph
+from pytest_lowerbudget import workloads
 from tests.fastpasses.oracle import assert_same
 
 edge = ops.edge.aten
@@ -20,6 +22,23 @@ def test_a_broken_graph_is_still_refused():
         module.graph.eliminate_dead_code()
 
     assert_same(run, "dead_code", raises="used before it has been defined")
+
+
+def test_a_graph_that_a_rewrite_breaks_is_refused():
+    def run():
+        module = workloads.constants(3).module()
+        erase = module.graph.erase_node
+
+        def erase_and_break(node):
+            erase(node)
+            if not any("batch_norm" in str(each.target) for each in module.graph.nodes):
+                first, second = module.graph.find_nodes(op="get_attr")[:2]
+                second.name = first.name
+
+        module.graph.erase_node = erase_and_break
+        pt2e_utils._fuse_conv_bn_(module)
+
+    assert_same(run, "batch_norm_folding", raises="redefined name")
 
 
 def test_dead_code_in_a_body_goes_too():

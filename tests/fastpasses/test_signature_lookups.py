@@ -111,6 +111,25 @@ def test_steps_aside_for_a_subclass_that_hides_writes():
         assert dict(ours.inputs_to_parameters) == {"b": "A"}
 
 
+def test_steps_aside_for_a_class_that_is_no_longer_plain(monkeypatch):
+    ours = signature()
+    monkeypatch.setattr(InputSpec.__dataclass_fields__["target"], "compare", False)
+    with fastpasses.enabled(only=ONLY):
+        assert calls_of("_immutable_dict", lambda: [ours.inputs_to_buffers for _ in range(3)]) == 3
+
+
+def test_a_getter_that_reads_the_other_list_or_returns_a_list_is_asked_again(monkeypatch):
+    ours = signature()
+    monkeypatch.setattr(STOCK["buffers"], "__code__", (lambda s: (*s.output_specs,)).__code__)
+    monkeypatch.setattr(STOCK["parameters"], "__code__", (lambda s: [*s.input_specs]).__code__)
+    with fastpasses.enabled(only=ONLY):
+        settle(ours)
+        ours.output_specs.clear()
+        ours.parameters.clear()
+        assert (ours.buffers, ours.parameters) == ((), ours.input_specs)
+        assert fastpasses.status()["signature_lookups"].state == "on"
+
+
 def test_each_mapping_is_built_once():
     signatures = signature(), signature()
 

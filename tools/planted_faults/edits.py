@@ -5,7 +5,8 @@ from __future__ import annotations
 EDITS: dict[str, list[tuple[str, str]]] = {
     "dead_code": [
         ("insort(unused, orphan)", "unused.append(orphan)"),
-        ("if not node.is_impure():", "if node.op == 'call_function':"),
+        ("not node.is_impure(impure_random=True)", "node.op == 'call_function'"),
+        ("if is_due:", "if False:"),
     ],
     "fake_cache": [
         ("call.sizes and has_missed", "False"),
@@ -34,7 +35,10 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("FUNCTIONS.get(name)", "next(iter(FUNCTIONS.values()), None)"),
         ("t.view_as(t) for", "t for"),
     ],
-    "spec_views": [("    if changed:\n        _end_epoch()", "    pass")],
+    "spec_views": [
+        ("    if changed:\n        _end_epoch()", "    pass"),
+        (" and field.compare", ""),
+    ],
     "garbage_collection": [
         ("gc.set_threshold(*before)", "pass"),
         ("        _weights.collect_if_due()\n", ""),
@@ -92,15 +96,9 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ('tree_map(lambda spec: spec, node.meta["spec"])', 'node.meta["spec"]'),
         ("copies[::-1]", "copies"),
     ],
-    "xnnpack_logs": [
-        ("        sort_lookup_table(graph)\n", "        pass\n"),
-        ("logger.isEnabledFor(logging.DEBUG) or ", ""),
-        (' or "debug" in vars(logger)', ""),
-        (" or graph._codegen._body_transformer is not None", ""),
-    ],
     "vulkan_patterns": [
-        ("        _draw_inputs(known[0])\n", ""),
-        ("        serials.take(known[1])\n", ""),
+        ("            _draw_inputs(graphs)\n", ""),
+        ("if _texts_of(graphs) == texts:", "if True:"),
     ],
     "fake_results": [("may_view=func.is_view", "may_view=True")],
     "plain_tensors": [("subclass, out=out)", "subclass, out=None)")],
@@ -110,28 +108,30 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     ],
     "static_shapes": [("known._replace(qparams={})", "known._replace(qparams=None)")],
     "arm_stack_traces": [
-        ("recurs or is_limited", "is_limited"),
-        ("recurs or is_limited", "recurs"),
+        ("may_fold or is_limited", "is_limited"),
+        ("may_fold or is_limited", "may_fold"),
         ("if is_stock else", "if name == 'format_stack' else"),
-        ("else 2)", "else 1)"),
+        ("frames[1:2]", "frames[:1]"),
+        (" and index == -2", ""),
     ],
     "constant_placeholders": [("if table.has_user_input_before(at):", "if False:")],
     "_input_table": [("islice(before.items(), rank)", "before.items()")],
     "sibling_modules": [('"@" in text or "\\n" in text', '"@" in text')],
     "signature_lookups": [
-        ('_remembered(name, "output_specs")', '_remembered(name, "input_specs")')
+        ("SimpleNamespace(**{side: getattr(self, side)})", "self"),
+        ("if type(value) in (tuple, MappingProxyType):", "if True:"),
     ],
     "unused_parameters": [
         (
-            "copy.deepcopy(ExportGraphSignature(staying, signature.output_specs))",
-            "ExportGraphSignature(staying, signature.output_specs)",
+            "copy.deepcopy(_with_inputs(signature, staying))",
+            "_with_inputs(signature, staying)",
         )
     ],
     "capability_partitioner": [("__getitem__, reverse=True)", "__getitem__)")],
     "_sweep": [(" or known & (part.name | other.name)", "")],
     "group_partitioner": [("    self._process_getitem_nodes(partitions, assignment)\n", "")],
     "delegate_results": [("        serials.take(_recompiles[key])\n", "")],
-    "delegation": [("owner.highest_debug_handle += call.graph is program.graph", "pass")],
+    "delegation": [("owner.highest_debug_handle += 1", "pass")],
     "attribute_names": [("return {} if runs_foreign_code else reached", "return reached")],
     "batch_norm_folding": [("    aids=[dead_code.PATCH],\n", "")],
     "device_lookup": [
@@ -144,7 +144,6 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("        torch.randn(shape)\n", "        pass\n"),
     ],
     "memory_planning": [("self._split(last + 1)", "self._split(last)")],
-    "serialization": [("        if is_union:", "        if False:")],
     "weight_copies": [
         ("= is_dense and ", "= "),
         (" and self.dtype != torch.bool", ""),
@@ -156,7 +155,9 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("bytes(len(self))", "bytes(len(self) + 1)"),
         ("cord.__class__ = _ReleasingCord", "pass"),
     ],
-    "traced_weights": [("spilling.spill_storage(copy.", "spilling.spill_storage(tensor.")],
+    "traced_weights": [
+        ("spilling.spill_storage(storage,", "spilling.spill_storage(tensor.untyped_storage(),")
+    ],
     "tosa_constants": [("tensor.SetDimSize(dimension, size)", "pass")],
     "_splicing": [("value + sign * (added", "value + (added")],
     "raw_copies": [("stack.callback(_remove, array_type)", "pass")],
@@ -169,14 +170,17 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     ],
     "arm_decompositions": [("<= {int}:", "!= {str}:")],
     "arm_permute_constants": [("        *signature.inputs_to_parameters,\n", "")],
-    "permute_regions": [('"permute", "view", ', '"permute", '), ("3 * limit", "limit")],
+    "permute_regions": [
+        ("node.target not in permute_pass._VIEW_OPS", "True"),
+        ("3 * limit", "limit"),
+    ],
     "tosa_results": [
         ("return _describe_specification(spec), ", "return True, "),
         ("weakref.ref(shape_env)", "True"),
     ],
     "xnnpack_caller": [('code.co_name == "to_backend" and', 'code.co_name == "to_edge" and')],
     "xnnpack_patterns": [
-        ("        _prime(build, self.container(build_as_then))\n", ""),
+        ("        _prime(build, self.container.built_by(build_as_then))\n", ""),
         ("_aten.any.dim)", "_aten.all.dim)"),
         ("((1, 3, 4, 4),)", "()"),
     ],
@@ -212,6 +216,7 @@ TESTS = {
     "batch_norm_folding": "scaling",
     "constant_placeholders": "constant_placeholders",
     "decomposition_trace": "effects decomposition_trace dynamic",
+    "dead_code": "rewrite_loops",
     "delegate_results": "fake_results",
     "delegation": "delegation",
     "device_lookup": "device_lookup",
@@ -232,6 +237,6 @@ IS_BEFORE_1_6 = {
     "        *signature.inputs_to_parameters,\n": True,
     "3 * limit": True,
     **dict.fromkeys((old for old, _ in EDITS["view_replacement"]), False),
-    '"permute", "view", ': False,
+    "node.target not in permute_pass._VIEW_OPS": False,
 }
 """The edits to code that is reached only before ExecuTorch 1.6, or only from then on."""

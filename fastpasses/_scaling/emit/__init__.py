@@ -1,1 +1,1 @@
-"""Planning memory, and serializing."""
+"""Making views, and planning memory."""

@@ -13,9 +13,10 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from functools import partial
-from typing import Any
 
 from executorch.exir import memory_planning as upstream
+from executorch.exir.memory_planning import SharedObject
+from executorch.exir.tensor import TensorSpec
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
@@ -32,7 +33,7 @@ _planning = Scope()
 class _Skyline:
     """A step function of time: ``levels[i]`` holds from ``times[i]`` until the next."""
 
-    def __init__(self, buffer: Any) -> None:
+    def __init__(self, buffer: SharedObject) -> None:
         self.buffer = buffer
         self.allocations = 0
         self._times = [0]
@@ -54,18 +55,20 @@ class _Skyline:
         return step
 
 
-def _is_interval(lifetime: Any) -> bool:
+def _is_interval(lifetime: list[int]) -> bool:
     first, last = lifetime
     return type(first) is int and type(last) is int and 0 <= first <= last
 
 
-def _peak(buffer: Any, spec: Any) -> int | None:
+def _peak(buffer: SharedObject, spec: TensorSpec) -> int | None:
     """Return the buffer's highest level while ``spec`` lives; None if upstream has to answer."""
     skylines = _planning.memory
     if skylines is None or not _is_interval(spec.lifetime):
         return None
     key = id(buffer)
-    skyline = skylines.get(key) or skylines.setdefault(key, _Skyline(buffer))
+    if key not in skylines:
+        skylines[key] = _Skyline(buffer)
+    skyline = skylines[key]
     for allocation in buffer.allocations[skyline.allocations :]:
         placed = allocation.spec
         if not _is_interval(placed.lifetime):
@@ -76,18 +79,20 @@ def _peak(buffer: Any, spec: Any) -> int | None:
 
 
 @_is_free.stand_in
-def _is_free_by_skyline(sobj: Any, spec: Any) -> bool:
+def _is_free_by_skyline(sobj: SharedObject, spec: TensorSpec) -> bool:
     peak = _peak(sobj, spec)
     return _is_free.fall_back(sobj, spec) if peak is None else peak == _FREE
 
 
 @_filled_to.stand_in
-def _filled_to_by_skyline(sobj: Any, spec: Any) -> int:
+def _filled_to_by_skyline(sobj: SharedObject, spec: TensorSpec) -> int:
     peak = _peak(sobj, spec)
     return _filled_to.fall_back(sobj, spec) if peak is None else max(peak, 0)
 
 
-def _has_stock_algorithms(suite: Any, /, *args: Any, **kwargs: Any) -> bool:
+def _has_stock_algorithms(
+    suite: upstream.MemoryPlanningAlgorithmSuite, /, *args: object, **kwargs: object
+) -> bool:
     functions = (a.func if isinstance(a, partial) else a for a in suite.algo_list)
     return all(function in (upstream.greedy, upstream.naive) for function in functions)
 

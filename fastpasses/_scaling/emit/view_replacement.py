@@ -87,7 +87,7 @@ def _replace_in(graph: Graph) -> bool:
 
 
 @_call.stand_in
-def _replace_copies(self: Any, graph_module: GraphModule) -> PassResult:
+def _replace_copies(self: object, graph_module: GraphModule) -> PassResult:
     if _upstream["logger"].isEnabledFor(logging.DEBUG):
         return _call.fall_back(self, graph_module)
     changed = False
@@ -103,14 +103,7 @@ OPTIMIZATION = Optimization(
     trigger="executorch.exir",
     patches=[_call],
     relies_on=[
-        f"{_MODULE}:{name}"
-        for name in (
-            "_alias_root",
-            "_alias_source",
-            "_is_view_copy",
-            "_mutated_inputs",
-            "is_copy_to_view_safe",
-        )
+        f"{_MODULE}:{name}" for name in ("_alias_root", "_alias_source", "is_copy_to_view_safe")
     ],
     needed=lambda: "is_copy_to_view_safe" in _upstream,
 )

@@ -2,7 +2,7 @@
 
 Replaces the sets of all downstream nodes that its constructor builds for each node, which are now
 built only if something reads them, and ``propose_partitions``, which walks them for each node and
-partition. ``_sweep`` makes the same merges in the same order, so the partitions, their
+partition. ``sweep`` makes the same merges in the same order, so the partitions, their
 ids and their nodes' order are the same. The operator support is asked about the same nodes in the
 same order.
 
@@ -13,10 +13,11 @@ It steps aside if the graph is not sorted or has changed since the constructor r
 from __future__ import annotations
 
 import logging
-from typing import Any
 
+from torch.fx import GraphModule
 from torch.fx.node import _get_qualified_name
 from torch.fx.passes.infra import partitioner as upstream
+from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner, Partition
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
@@ -42,7 +43,7 @@ class _DeferredViewer(Deferred, upstream._DependencyViewer):
 
 
 @_view.gate
-def _defer(self: Any, graph_module: Any) -> None:
+def _defer(self: upstream._DependencyViewer, graph_module: GraphModule) -> None:
     if type(self) is not upstream._DependencyViewer:
         _view.stock(self, graph_module)
         return
@@ -51,7 +52,7 @@ def _defer(self: Any, graph_module: Any) -> None:
 
 
 @_propose.stand_in
-def _propose_partitions(self: Any) -> list[Any]:
+def _propose_partitions(self: CapabilityBasedPartitioner) -> list[Partition]:
     users = users_in(self.graph_module.graph)
     if (
         upstream.logger.isEnabledFor(logging.DEBUG)
@@ -67,7 +68,7 @@ def _propose_partitions(self: Any) -> list[Any]:
     partitions = []
     for number, nodes in sweep(users, from_end, horizontal=not self.skip_horizontal_fusion).items():
         nodes.sort(key=from_end.__getitem__, reverse=True)
-        partitions.append(upstream.Partition(number, nodes, map(from_end.__getitem__, nodes)))
+        partitions.append(Partition(number, nodes, map(from_end.__getitem__, nodes)))
     _move_getitems_to_producers(users, partitions)
     return [
         partition
@@ -76,7 +77,7 @@ def _propose_partitions(self: Any) -> list[Any]:
     ]
 
 
-def _move_getitems_to_producers(users: Edges, partitions: list[Any]) -> None:
+def _move_getitems_to_producers(users: Edges, partitions: list[Partition]) -> None:
     """Move one level of nested tuples in each round: the order of arrival is the nodes' order."""
     home = {node: partition for partition in partitions for node in partition.nodes}
     items = [
@@ -96,7 +97,7 @@ def _move_getitems_to_producers(users: Edges, partitions: list[Any]) -> None:
                 destination.add_node(item)
 
 
-def _weight(partitioner: Any, partition: Any) -> int:
+def _weight(partitioner: CapabilityBasedPartitioner, partition: Partition) -> int:
     free = {"torch.ops.aten.view", _GETITEM, *partitioner.non_compute_ops}
     names = [_get_qualified_name(n.target) for n in partition.nodes if n.op == "call_function"]
     enough_alone = partitioner.allowed_single_node_partition_ops

@@ -23,17 +23,19 @@ from contextlib import ExitStack, contextmanager
 from itertools import compress, count, repeat
 from operator import attrgetter, eq
 from types import SimpleNamespace
-from typing import Any
+from typing import TypeVar
 
 from executorch.exir import lowered_backend_module as upstream
 from executorch.exir.backend import utils as backend_utils
-from torch.fx import GraphModule
+from executorch.exir.backend.partitioner import PartitionResult
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputSpec, OutputSpec
+from torch.fx import GraphModule, Node
 
 from fastpasses._engine.narrowed import Narrowed, whole_of
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
 from fastpasses._engine.scope import Scope
-from fastpasses._rewrite import serials
 from fastpasses._scaling.partition.fusion import Fusion, is_convex
 from fastpasses._scaling.partition.order import BreadthFirstSorter, sort_around
 from fastpasses._scaling.partition.owner import Owner
@@ -58,22 +60,24 @@ _insert_delegate = Patch(f"{_API}:_insert_lowered_submodule")
 _add_module = Patch("torch._higher_order_ops.executorch_call_delegate:get_lowered_module_name")
 _drop_inputs = Patch(f"{_LOWERED}:_unsafe_adjust_original_program")
 
+_T = TypeVar("_T")
 _scope = Scope()
 """Its keys are a kind of knowledge, and the id of the module or program that it is about."""
 
 
-def _known(kind: object, subject: Any) -> Any:
-    return memory.get(_about(kind, subject)) if (memory := _scope.memory) else None
+def _known(kind: type[_T], subject: object) -> _T | None:
+    memory = _scope.memory
+    return memory.get(_about(kind, subject)) if memory else None
 
 
-def _about(kind: object, subject: Any) -> tuple[object, int]:
+def _about(kind: type, subject: object) -> tuple[type, int]:
     key = (kind, id(subject))
     return key
 
 
 @contextmanager
 def _knowing(owners: list[Owner], fusion: Fusion | None = None) -> Iterator[None]:
-    memory: dict[Any, Any] = {_about(Owner, owner.program): owner for owner in owners}
+    memory: dict[object, object] = {_about(Owner, owner.program): owner for owner in owners}
     with ExitStack() as stack:
         for owner in owners:
             stack.callback(owner.settle)
@@ -84,17 +88,17 @@ def _knowing(owners: list[Owner], fusion: Fusion | None = None) -> Iterator[None
             yield
 
 
-def _steps_aside(tags: Iterable[Any] = ()) -> bool:
+def _steps_aside(tags: Iterable[object] = ()) -> bool:
     is_logging = logging.getLogger().isEnabledFor(logging.DEBUG)
     return is_logging or not all(type(tag) is str and tag for tag in tags)
 
 
-def _showing(module: Any, nodes: list[Any]) -> Any:
+def _showing(module: GraphModule, nodes: list[Node]) -> Narrowed:
     return Narrowed(module, graph=Narrowed(module.graph, nodes=nodes))
 
 
 @contextmanager
-def _unprinted(module: Any) -> Iterator[None]:
+def _unprinted(module: GraphModule) -> Iterator[None]:
     """Before 1.6 the module and its code are formatted for the debug log even while that is off."""
     own_class = type(module)  # FX makes one for each module.
     if _SORTS_STABLY or "__format__" in vars(own_class):
@@ -112,8 +116,11 @@ def _unprinted(module: Any) -> Iterator[None]:
 
 @_fuse_all.gate
 def _fuse_with_index(
-    tagged_graph_module: Any, partition_result: Any, owning_program: Any, is_submodule: bool
-) -> Any:
+    tagged_graph_module: GraphModule,
+    partition_result: PartitionResult,
+    owning_program: ExportedProgram,
+    is_submodule: bool,
+) -> dict[str, list[Node]]:
     module, tags = tagged_graph_module, partition_result.partition_tags
     if _steps_aside(tags):
         return _fuse_all.stock(module, partition_result, owning_program, is_submodule)
@@ -123,8 +130,10 @@ def _fuse_with_index(
 
 @_lower_all.gate
 def _lower_with_index(
-    backend_id: str, method_to_submodules_nodes: Any, method_to_tagged_edge_program: Any
-) -> Any:
+    backend_id: str,
+    method_to_submodules_nodes: dict[str, list[Node]],
+    method_to_tagged_edge_program: dict[str, ExportedProgram],
+) -> object:
     programs = method_to_tagged_edge_program
     with _knowing([] if _steps_aside() else [*map(Owner, programs.values())]):
         return _lower_all.stock(backend_id, method_to_submodules_nodes, programs)
@@ -132,8 +141,11 @@ def _lower_with_index(
 
 @_fuse_and_lower_all.gate
 def _fuse_and_lower_with_index(
-    tagged_graph_module: Any, partition_result: Any, owning_program: Any, is_submodule: bool
-) -> Any:
+    tagged_graph_module: GraphModule,
+    partition_result: PartitionResult,
+    owning_program: ExportedProgram,
+    is_submodule: bool,
+) -> GraphModule:
     module, tags, program = tagged_graph_module, partition_result.partition_tags, owning_program
     if _steps_aside(tags):
         return _fuse_and_lower_all.stock(module, partition_result, program, is_submodule)
@@ -152,7 +164,9 @@ def _fuse_and_lower_with_index(
 
 
 @_duplicate.gate
-def _duplicate_if_shared(tagged_exported_program: Any, *tags: Any, **kwargs: Any) -> Any:
+def _duplicate_if_shared(
+    tagged_exported_program: ExportedProgram, *tags: object, **kwargs: object
+) -> object:
     """Before 1.6 this is asked about each tag, and does nothing unless a constant is shared."""
     if _DUPLICATES_BY_TAG and tags and not _steps_aside(tags):
         inputs = tagged_exported_program.graph.find_nodes(op="placeholder", sort=False)
@@ -167,7 +181,9 @@ def _duplicate_if_shared(tagged_exported_program: Any, *tags: Any, **kwargs: Any
 
 
 @_find_tagged.gate
-def _find_in_index(tagged_graph_module: Any, tag: str, owning_program: Any) -> Any:
+def _find_in_index(
+    tagged_graph_module: GraphModule, tag: str, owning_program: ExportedProgram
+) -> list[Node]:
     module = tagged_graph_module
     if fusion := _known(Fusion, module):
         module = _showing(module, fusion.tagged(tag))
@@ -175,7 +191,9 @@ def _find_in_index(tagged_graph_module: Any, tag: str, owning_program: Any) -> A
 
 
 @_fuse.gate
-def _fuse_locally(gm: Any, node_list: Any, tag: str, skip_legalize_graph: bool = False) -> Any:
+def _fuse_locally(
+    gm: GraphModule, node_list: list[Node], tag: str, skip_legalize_graph: bool = False
+) -> tuple[GraphModule, Node]:
     if fusion := _known(Fusion, gm):
         fusion.current = tag
     if not fusion or tag == fusion.first or (tag == fusion.last and not _SORTS_STABLY):
@@ -190,25 +208,16 @@ def _fuse_locally(gm: Any, node_list: Any, tag: str, skip_legalize_graph: bool =
     else:
         fusion.sorter = fusion.sorter or BreadthFirstSorter(gm.graph)
         fusion.sorter.sort()
-        serials.take(0 if skip_legalize_graph else _recompiles(gm))
     return submodule, call
 
 
-def _recompiles(module: GraphModule) -> int:
-    """Count the modules that a ``recompile`` reaches."""
-    children = dict.fromkeys(module._modules.values())
-    bodies = list(compress(children, map(isinstance, children, repeat(GraphModule))))
-    parents = compress(bodies, map(attrgetter("_modules"), bodies))
-    return 1 + len(bodies) + sum(_recompiles(parent) - 1 for parent in parents)
-
-
-def _is_local(module: Any) -> bool:
+def _is_local(module: GraphModule) -> bool:
     fusion = _known(Fusion, module)
     return fusion is not None and fusion.is_local
 
 
 @_check_cycles.stand_in
-def _check_cycles_nearby(partition: Any) -> bool:
+def _check_cycles_nearby(partition: list[Node]) -> bool:
     if _scope.memory and partition and _is_local(next(iter(partition)).graph.owning_module):
         return is_convex(partition)
     return _check_cycles.stock(partition)
@@ -216,8 +225,12 @@ def _check_cycles_nearby(partition: Any) -> bool:
 
 @_insert_call.gate
 def _insert_call_at_known_place(
-    gm: Any, sub_gm: Any, orig_inputs: Any, orig_outputs: Any, insertion_point: Any = None
-) -> Any:
+    gm: GraphModule,
+    sub_gm: GraphModule,
+    orig_inputs: tuple[Node, ...],
+    orig_outputs: tuple[Node, ...],
+    insertion_point: Node | None = None,
+) -> GraphModule | Narrowed:
     """The caller goes on with the module that is returned, and scans it for the new call."""
     if not (_is_local(gm) and orig_outputs):
         return _insert_call.stock(gm, sub_gm, orig_inputs, orig_outputs, insertion_point)
@@ -227,7 +240,9 @@ def _insert_call_at_known_place(
 
 
 @_split_signature.gate
-def _split_from_index(original_program: Any, gm: Any, *args: Any, **kwargs: Any) -> Any:
+def _split_from_index(
+    original_program: ExportedProgram, gm: GraphModule, *args: object, **kwargs: object
+) -> object:
     program = whole_of(original_program)
     if owner := _known(Owner, program):
         specs = owner.specs_named(node.name for node in gm.graph.nodes)
@@ -241,32 +256,39 @@ def _split_from_index(original_program: Any, gm: Any, *args: Any, **kwargs: Any)
 
 @_insert_delegate.gate
 def _insert_with_known_handle(
-    submodule_program: Any, owning_program: Any, call_submodule_node: Any, *args: Any, **kwargs: Any
+    submodule_program: ExportedProgram,
+    owning_program: ExportedProgram,
+    call_submodule_node: Node,
+    *args: object,
+    **kwargs: object,
 ) -> None:
     program, call = whole_of(owning_program), call_submodule_node
     if (owner := _known(Owner, program)) and _scope.memory:
         _scope.memory.setdefault(_about(count, call.graph.owning_module), count())
         highest = SimpleNamespace(meta={"debug_handle": owner.highest_debug_handle})
-        owner.highest_debug_handle += call.graph is program.graph
+        if call.graph is program.graph:
+            owner.highest_debug_handle += 1
         program = Narrowed(program, graph_module=_showing(program.graph_module, [highest]))
     _insert_delegate.stock(submodule_program, program, call, *args, **kwargs)
 
 
 @_add_module.stand_in
-def _add_under_next_number(root: Any, lowered_module: Any) -> str:
-    if (numbers := _known(count, root)) is None:
+def _add_under_next_number(root: GraphModule, lowered_module: upstream.LoweredBackendModule) -> str:
+    numbers = _known(count, root)
+    if numbers is None:
         return _add_module.stock(root, lowered_module)
-    name = next(n for n in map("lowered_module_{}".format, numbers) if not hasattr(root, n))
+    names = (f"lowered_module_{number}" for number in numbers)
+    name = next(name for name in names if not hasattr(root, name))
     root.add_module(name, lowered_module)
     return name
 
 
 @_drop_inputs.gate
 def _drop_inputs_later(
-    original_program: Any,
-    call_delegate_node: Any,
-    input_specs_to_delete: Any,
-    output_specs_to_delete: Any,
+    original_program: ExportedProgram,
+    call_delegate_node: Node,
+    input_specs_to_delete: dict[str, InputSpec],
+    output_specs_to_delete: dict[str, OutputSpec],
 ) -> None:
     program, inputs = whole_of(original_program), input_specs_to_delete
     owner = _known(Owner, program)
@@ -305,18 +327,14 @@ OPTIMIZATION = Optimization(
         _drop_inputs,
     ],
     relies_on=[
-        *serials.RELIES_ON,
         f"{backend_utils.__name__}:_assign_new_tag",
         f"{_LOWERED}:_stable_topological_sort_in_place",
-        f"{_LOWERED}:arrange_graph_outputs",
         f"{_LOWERED}:arrange_graph_placeholders",
         f"{_LOWERED}:create_exported_program_from_submodule",
         f"{_FUSER}:erase_nodes",
-        f"{_FUSER}:fuse_as_graphmodule",
         f"{_FUSER}:topo_sort",
         "torch.fx.graph:Graph.node_copy",
         "torch.fx.graph:_Namespace.create_name",
-        "torch.fx.graph:_name_regex",
         "torch.fx.passes.tools_common:legalize_graph",
     ],
     memories=[_scope],

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
-Edges = dict[Any, tuple[Any, ...]]
+from torch.fx import Graph, Node
+
+Edges = dict[Node, tuple[Node, ...]]
 """Each node's neighbours, with the nodes in graph order."""
 
 
@@ -18,23 +19,23 @@ class Deferred:
     inputs: Edges
 
     @cached_property
-    def downstreams(self) -> defaultdict[Any, set[Any]]:
+    def downstreams(self) -> defaultdict[Node, set[Node]]:
         return _closure(reversed(self.users.items()))
 
     @cached_property
-    def upstreams(self) -> defaultdict[Any, set[Any]]:
+    def upstreams(self) -> defaultdict[Node, set[Node]]:
         return _closure(self.inputs.items())
 
 
-def _closure(edges: Iterable[tuple[Any, tuple[Any, ...]]]) -> defaultdict[Any, set[Any]]:
-    reached: defaultdict[Any, set[Any]] = defaultdict(set)
+def _closure(edges: Iterable[tuple[Node, tuple[Node, ...]]]) -> defaultdict[Node, set[Node]]:
+    reached: defaultdict[Node, set[Node]] = defaultdict(set)
     for node, neighbours in edges:
         if neighbours:
             reached[node] = set(neighbours).union(*(reached[other] for other in neighbours))
     return reached
 
 
-def users_in(graph: Any) -> Edges:
+def users_in(graph: Graph) -> Edges:
     return {node: tuple(node.users) for node in graph.nodes}
 
 

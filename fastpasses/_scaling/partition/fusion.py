@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
 
 from torch.fx import Graph, GraphModule, Node
+
+from fastpasses._scaling.partition.order import BreadthFirstSorter
 
 
 class Fusion:
@@ -22,7 +23,7 @@ class Fusion:
         """The tag that was taken up last."""
         self.is_local = False
         """Whether a partition is being fused in a graph that is known to be sorted."""
-        self.sorter: Any = None
+        self.sorter: BreadthFirstSorter | None = None
 
     def tagged(self, tag: str) -> list[Node]:
         """Return, in graph order, the nodes of a partition that has not been fused yet."""

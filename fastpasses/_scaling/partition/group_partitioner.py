@@ -1,7 +1,7 @@
 """Merge XNNPACK's groups of nodes without trying every pair.
 
 Replaces ``GroupBasedPartitioner.propose_partitions``, and puts off the sets of all upstream and
-downstream nodes that its constructor builds before ExecuTorch 1.6. ``_groups`` makes
+downstream nodes that its constructor builds before ExecuTorch 1.6. ``groups`` makes
 the same merges in the same order, under the installed version's rule: before 1.6 no path in the
 graph may leave a partition and come back, and from 1.6 none may once the other partitions are
 fused. Upstream's own code then moves getitems and drops single nodes.
@@ -13,9 +13,9 @@ single-node partitions are not allowed, or if the caller's groups already depend
 
 from __future__ import annotations
 
-from typing import Any
-
 from executorch.exir.backend.canonical_partitioners import group_partitioner as upstream
+from torch.fx import GraphModule, Node
+from torch.fx.passes.infra.partitioner import Partition
 
 from fastpasses._engine.inheritance import inherits
 from fastpasses._engine.optimization import Optimization
@@ -36,7 +36,6 @@ _REPLACED_STEPS = (
     "_merge_partitions",
     "_can_merge_partitions",
     "_perform_partition_merge",
-    "_compute_weight",
     "_is_kept",
     "_closure",
     "_walk",
@@ -52,7 +51,9 @@ class _DeferredViewer(Deferred, upstream._DependencyViewer):
 
 
 @_view.gate
-def _defer(self: Any, graph_module: Any, *args: Any, **kwargs: Any) -> None:
+def _defer(
+    self: upstream._DependencyViewer, graph_module: GraphModule, *args: object, **kwargs: object
+) -> None:
     if _SEES_FUSED or type(self) is not upstream._DependencyViewer:
         _view.stock(self, graph_module, *args, **kwargs)
         return
@@ -62,7 +63,7 @@ def _defer(self: Any, graph_module: Any, *args: Any, **kwargs: Any) -> None:
 
 
 @_propose.stand_in
-def _propose_partitions(self: Any) -> list[Any]:
+def _propose_partitions(self: upstream.GroupBasedPartitioner) -> list[Partition]:
     users = users_in(self.graph_module.graph)
     if not (
         inherits(self, upstream.GroupBasedPartitioner, *_REPLACED_STEPS)
@@ -73,15 +74,15 @@ def _propose_partitions(self: Any) -> list[Any]:
         return _propose.fall_back(self)
 
     is_supported = support_test(self)
-    partitions: dict[int, Any] = {}
-    assignment: dict[Any, int] = {}
+    partitions: dict[int, Partition] = {}
+    assignment: dict[Node, int] = {}
     for node in reversed(users):
         if node not in assignment and is_supported(node):
             nodes = [node]
             if node in self.all_nodes_in_groups:
                 nodes = list(filter(is_supported, self.node_groups[self.node_to_group[node]]))
             assignment.update(dict.fromkeys(nodes, len(partitions)))
-            partitions[len(partitions)] = upstream.Partition(len(partitions), nodes)
+            partitions[len(partitions)] = Partition(len(partitions), nodes)
 
     count = len(partitions)
     merger = None

@@ -9,15 +9,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import TypeAlias
+
+from torch.fx import Node
 
 from fastpasses._scaling.partition.bits import lowest
-from fastpasses._scaling.partition.dependencies import Edges
+
+Vertex: TypeAlias = Node | int
+"""A node, or the number of a group that stands for its nodes."""
+Edges: TypeAlias = dict[Vertex, tuple[Vertex, ...]]
 
 
-def contracted(users: Edges, group_of: dict[Any, int]) -> Edges | None:
+def contracted(users: Edges, group_of: dict[Vertex, int]) -> Edges | None:
     """Return the sorted graph with each group as one vertex, its number; None if it has a cycle."""
-    edges: dict[Any, dict[Any, None]] = {}
+    edges: dict[Vertex, dict[Vertex, None]] = {}
     for node, readers in users.items():
         vertex = group_of.get(node, node)
         successors = edges.setdefault(vertex, {})
@@ -31,14 +36,14 @@ def contracted(users: Edges, group_of: dict[Any, int]) -> Edges | None:
 
 
 def _reachable(
-    edges: Iterable[tuple[Any, Iterable[Any]]], group_of: dict[Any, int], apart: list[int]
-) -> dict[Any, int]:
+    edges: Iterable[tuple[Vertex, Iterable[Vertex]]], group_of: dict[Vertex, int], apart: list[int]
+) -> dict[Vertex, int]:
     """Return the groups that each vertex is in or leads to, given neighbours before vertices.
 
     Those with an ungrouped vertex on the way are added to ``apart``, by group.
     """
-    reach: dict[Any, int] = {}
-    far: dict[Any, int] = {}
+    reach: dict[Vertex, int] = {}
+    far: dict[Vertex, int] = {}
     for vertex, neighbours in edges:
         near = distant = 0
         for neighbour in neighbours:
@@ -59,8 +64,10 @@ class Merger:
     and leave from another.
     """
 
-    def __init__(self, users: Edges, group_of: dict[Any, int], count: int, *, fused: bool) -> None:
-        inputs: dict[Any, list[Any]] = {vertex: [] for vertex in users}
+    def __init__(
+        self, users: Edges, group_of: dict[Vertex, int], count: int, *, fused: bool
+    ) -> None:
+        inputs: dict[Vertex, list[Vertex]] = {vertex: [] for vertex in users}
         for vertex, readers in users.items():
             for reader in readers:
                 inputs[reader].append(vertex)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import operator
-import re
 from collections import deque
 from itertools import filterfalse
-from typing import Any
 
 import torch
 from torch.fx import Graph, Node
@@ -14,7 +12,6 @@ from torch.fx.passes.utils.fuser_utils import topo_sort
 
 _inputs_of = operator.attrgetter("_input_nodes")
 _name_of = operator.attrgetter("name")
-_NUMBERED = re.compile(r"(.+?)_(\d+)")
 
 _aten = torch.ops.aten
 _JUMP_THE_QUEUE = {
@@ -42,7 +39,9 @@ def sort_around(call: Node) -> None:
     span, last = [min(misplaced)], max(misplaced)
     while span[-1] is not last:
         span.append(span[-1].next)
-    deque(map(last.next._prepend, topo_sort(span)), maxlen=0)
+    after = last.next
+    for node in topo_sort(span):
+        after._prepend(node)
 
 
 class BreadthFirstSorter:
@@ -60,7 +59,8 @@ class BreadthFirstSorter:
     def sort(self) -> None:
         """The graph must have no cycle."""
         order = self._order()
-        deque(map(self.graph._root._prepend, order), maxlen=0)
+        for node in order:
+            self.graph._root._prepend(node)
         for node in order:
             if len(users := node.users) > 1:
                 in_order = dict.fromkeys(sorted(users))
@@ -79,18 +79,23 @@ class BreadthFirstSorter:
         ready = deque(filterfalse(_inputs_of, nodes))
         order = []
         while ready:
-            order.append(node := ready.popleft())
+            node = ready.popleft()
+            order.append(node)
             for user in node.users:
-                waiting[user] = left = waiting[user] - 1
-                if not left:
-                    (ready.appendleft if user in urgent else ready.append)(user)
+                waiting[user] -= 1
+                if waiting[user]:
+                    continue
+                if user in urgent:
+                    ready.appendleft(user)
+                else:
+                    ready.append(user)
         return order
 
     def _renew_namespace(self, names: list[str]) -> None:
         """Forget erased nodes, and resume each stem's numbers from its last node's."""
-        namespace: Any = self.graph._graph_namespace
+        namespace = self.graph._graph_namespace
         namespace._used_names = set(names)
         for name in namespace._used_names.difference(self._numbers):
-            match = _NUMBERED.fullmatch(name)
-            self._numbers[name] = (match[1], int(match[2])) if match else None
+            stem, number = torch.fx.graph._name_regex.match(name).group(1, 2)
+            self._numbers[name] = None if number is None else (stem, int(number))
         namespace._base_count = dict(filter(None, map(self._numbers.__getitem__, names)))

@@ -4,34 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputSpec
+from torch.fx import Graph, Node
 
 
 class Owner:
     """Inputs only leave the program meanwhile. Their specs are dropped together, by ``settle``."""
 
-    def __init__(self, program: Any) -> None:
+    def __init__(self, program: ExportedProgram) -> None:
         self.program = program
-        self._by_name: dict[str, list[Any]] = {}
-        self._by_target: dict[str | None, list[Any]] = {}
+        self._by_name: dict[str, list[InputSpec]] = {}
+        self._by_target: dict[str | None, list[InputSpec]] = {}
         for spec in program.graph_signature.input_specs:
             self._by_name.setdefault(spec.arg.name, []).append(spec)
             self._by_target.setdefault(spec.target, []).append(spec)
         self._dropped: set[str] = set()
         self._is_settled = True
-        self._indexed: Any = None
-        self._placeholders: dict[str, Any] = {}
+        self._indexed: Graph | None = None
+        self._placeholders: dict[str, Node] = {}
 
     @cached_property
     def highest_debug_handle(self) -> int:
         """Whoever puts a delegate call in the top-level graph adds one."""
         return max(0, *(node.meta.get("debug_handle", 0) for node in self.program.graph.nodes))
 
-    def specs_named(self, names: Iterable[str]) -> list[Any]:
+    def specs_named(self, names: Iterable[str]) -> list[InputSpec]:
         left = (name for name in names if name not in self._dropped)
         return [spec for name in left for spec in self._by_name.get(name, ())]
 
-    def specs_sharing_targets(self, specs: Iterable[Any]) -> list[Any]:
+    def specs_sharing_targets(self, specs: Iterable[InputSpec]) -> list[InputSpec]:
         sharing = (other for spec in specs for other in self._by_target.get(spec.target, ()))
         return [spec for spec in sharing if spec.arg.name not in self._dropped]
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
+from torch.fx import Node
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 
 from fastpasses._engine.inheritance import inherits
 
 
-def support_test(partitioner: Any) -> Callable[[Any], Any]:
+def support_test(partitioner: CapabilityBasedPartitioner) -> Callable[[Node], bool]:
     """Return ``partitioner._is_node_supported``, less its walk over all submodules per node."""
     if not inherits(partitioner, CapabilityBasedPartitioner, "_is_node_supported"):
         return partitioner._is_node_supported

@@ -17,7 +17,8 @@ from __future__ import annotations
 
 from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import Any
+
+from torch.fx import Node
 
 from fastpasses._scaling.partition.bits import UnionTree, lowest, members
 from fastpasses._scaling.partition.dependencies import Edges
@@ -26,7 +27,7 @@ from fastpasses._scaling.partition.dependencies import Edges
 @dataclass(eq=False)
 class _Part:
     id: int
-    nodes: list[Any]
+    nodes: list[Node]
     slots: int = 0
     name: int = 0
     known: int = 0
@@ -42,7 +43,7 @@ class _Part:
 
 
 class _Sweep:
-    def __init__(self, users: Edges, supported: Container[Any], horizontal: bool) -> None:
+    def __init__(self, users: Edges, supported: Container[Node], horizontal: bool) -> None:
         self._users = users
         self._supported = supported
         self._horizontal = horizontal
@@ -53,13 +54,13 @@ class _Sweep:
         self._knowledge = UnionTree(len(users))
         self._names = 0
         self._ids = 0
-        self._slot: dict[Any, int] = {}
-        self._reach: dict[Any, int] = {}
+        self._slot: dict[Node, int] = {}
+        self._reach: dict[Node, int] = {}
         """The slots of a node and of all that is downstream of it."""
-        self._apart: dict[Any, int] = {}
+        self._apart: dict[Node, int] = {}
         """Those of them with an unsupported node on the way."""
 
-    def run(self) -> dict[int, list[Any]]:
+    def run(self) -> dict[int, list[Node]]:
         for node, users in reversed(self._users.items()):
             reach = apart = 0
             for user in users:
@@ -74,7 +75,7 @@ class _Sweep:
                     self._offer_to_all(self._owners[0])
         return {part.id: part.nodes for part in sorted(set(self._owners), key=lambda p: p.id)}
 
-    def _place(self, node: Any, reach: int, apart: int) -> None:
+    def _place(self, node: Node, reach: int, apart: int) -> None:
         part = _Part(self._ids, [node], known=self._knowledge.union(reach), apart=apart)
         self._ids += 1
         for user in self._users[node]:
@@ -158,6 +159,6 @@ class _Sweep:
         return kept
 
 
-def sweep(users: Edges, supported: Container[Any], *, horizontal: bool) -> dict[int, list[Any]]:
+def sweep(users: Edges, supported: Container[Node], *, horizontal: bool) -> dict[int, list[Node]]:
     """Return upstream's partitions of a sorted graph, by rising id, their nodes in any order."""
     return _Sweep(users, supported, horizontal).run()

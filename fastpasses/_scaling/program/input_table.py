@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import Counter
 from itertools import islice
 from types import MappingProxyType
-from typing import Any
 
-from torch.export.graph_signature import ExportGraphSignature, InputKind, TensorArgument
+from torch.export.graph_signature import ExportGraphSignature, InputKind, InputSpec, TensorArgument
 
 from fastpasses._scaling import spec_views
+from fastpasses._scaling.spec_views import Views
 
 _SIDE = "input_specs"
 _MAPPINGS = {
@@ -24,14 +24,14 @@ _MAPPINGS = {
 _CODES = {kind: code for code, kind in enumerate(InputKind)}
 _NO_CONSTANT_CHANGES = ("user_inputs", "input_tokens", "inputs_to_lifted_custom_objs")
 
-DERIVED = [
-    f"torch.export.graph_signature:ExportGraphSignature.{name}"
-    for name in (*_MAPPINGS.values(), *_NO_CONSTANT_CHANGES, "non_persistent_buffers")
-]
-"""The getters whose answers are derived here."""
+_SIGNATURE = "torch.export.graph_signature:ExportGraphSignature"
+RELIES_ON = [*spec_views.CONSTANT_MAPPINGS, f"{_SIGNATURE}.__post_init__"]
+"""The getters whose answers are derived here, and what a new signature does with its specs."""
+BYPASSES = [f"{_SIGNATURE}.{name}" for name in (*_NO_CONSTANT_CHANGES, "non_persistent_buffers")]
+"""The getters whose answers are carried over an edit that does not concern them."""
 
 
-def _is_regular(spec: Any) -> bool:
+def _is_regular(spec: InputSpec) -> bool:
     if spec.kind not in _MAPPINGS:
         return spec.kind in _CODES
     return type(spec.arg) is TensorArgument and type(spec.target) is str
@@ -40,7 +40,7 @@ def _is_regular(spec: Any) -> bool:
 class InputTable:
     """It belongs to one signature at a time: an edit moves it on to the new one."""
 
-    def __init__(self, specs: list[Any], known: dict[object, Any]) -> None:
+    def __init__(self, specs: list[InputSpec], known: Views) -> None:
         self._known = known
         self._names = [spec.arg.name for spec in specs]
         self._kinds = bytearray(_CODES[spec.kind] for spec in specs)
@@ -48,16 +48,16 @@ class InputTable:
         self._holders = Counter(spec.target for spec in specs)
 
     @classmethod
-    def of(cls, signature: Any) -> InputTable | None:
+    def of(cls, signature: ExportGraphSignature) -> InputTable | None:
         """Return the signature's table; None if it is too irregular to have one."""
         known = spec_views.views(signature, _SIDE)
         if known is None:
             return None
         if cls not in known:
             specs = signature.input_specs
-            regular = all(map(_is_regular, specs))
-            regular = regular and len({spec.arg.name for spec in specs}) == len(specs)
-            known[cls] = cls(specs, known) if regular else None
+            has_unique_names = len({spec.arg.name for spec in specs}) == len(specs)
+            is_regular = has_unique_names and all(map(_is_regular, specs))
+            known[cls] = cls(specs, known) if is_regular else None
         return known[cls]
 
     def has_user_input_before(self, at: int) -> bool:
@@ -69,7 +69,7 @@ class InputTable:
             return self._names.index(name)
         return None
 
-    def insert(self, old: Any, at: int, spec: Any) -> Any:
+    def insert(self, old: ExportGraphSignature, at: int, spec: InputSpec) -> ExportGraphSignature:
         """Insert a constant into the list of ``old``; return a new signature with that list."""
         at, name = min(at, len(self._names)), spec.arg.name
         old.input_specs.insert(at, spec)
@@ -89,7 +89,7 @@ class InputTable:
         self._holders[spec.target] += 1
         return self._move(old, new, at, 1, known)
 
-    def remove(self, old: Any, at: int) -> Any:
+    def remove(self, old: ExportGraphSignature, at: int) -> ExportGraphSignature:
         """Return a new signature with the inputs of ``old``, less the constant at ``at``."""
         specs = old.input_specs.copy()
         spec = specs.pop(at)
@@ -102,13 +102,15 @@ class InputTable:
         self._holders[spec.target] -= 1
         return self._move(old, ExportGraphSignature(specs, old.output_specs), at, -1, known)
 
-    def _unaffected_by(self, spec: Any) -> dict[object, Any]:
+    def _unaffected_by(self, spec: InputSpec) -> Views:
         names = [*_NO_CONSTANT_CHANGES, *(m for k, m in _MAPPINGS.items() if k is not spec.kind)]
         if spec.kind is not InputKind.BUFFER or spec.persistent is not False:
             names.append("non_persistent_buffers")
         return {name: self._known[name] for name in names if name in self._known}
 
-    def _move(self, old: Any, new: Any, at: int, step: int, known: dict[object, Any]) -> Any:
+    def _move(
+        self, old: ExportGraphSignature, new: ExportGraphSignature, at: int, step: int, known: Views
+    ) -> ExportGraphSignature:
         self._known.clear()
         self._known = known
         known[type(self)] = self

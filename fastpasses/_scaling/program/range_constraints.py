@@ -14,10 +14,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import sympy
 from torch._guards import detect_fake_mode
+from torch.fx import GraphModule
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from fastpasses._engine.optimization import Optimization
@@ -26,14 +26,18 @@ from fastpasses._engine.table import Table
 
 _update = Patch("executorch.exir._program_utils:_get_updated_range_constraints")
 
-_answers: Table[tuple[int, ...], tuple[list[list[Any]], dict[Any, Any]]] = Table(capacity=8)
+_Constraints = dict[sympy.Expr, ValueRanges]
+_answers: Table[tuple[int, ...], tuple[list[list[object]], _Constraints]] = Table(capacity=8)
 """By the sizes of the tables, their contents and the answer."""
 
 
 @_update.stand_in
-def _updated_or_recalled(gm: Any, *old: Any, **named: Any) -> Any:
+def _updated_or_recalled(
+    gm: GraphModule, *old: _Constraints | None, **named: _Constraints | None
+) -> _Constraints:
     mode = detect_fake_mode([node.meta.get("val") for node in gm.graph.nodes])
-    if mode is None or (env := mode.shape_env) is None or not env.var_to_range:
+    env = None if mode is None else mode.shape_env
+    if env is None or not env.var_to_range:
         return _update.fall_back(gm, *old, **named)
     tables = [env.var_to_range, env.replacements, *filter(None, (*old, *named.values()))]
     # Lists compare their items by identity first, and hash none of them.
@@ -53,8 +57,11 @@ def _itself(self: object, memo: object) -> object:
 
 @contextmanager
 def _as_their_own_copies() -> Iterator[None]:
+    immutable = [sympy.Symbol]
+    if "__dataclass_params__" in vars(ValueRanges) and ValueRanges.__dataclass_params__.frozen:
+        immutable.append(ValueRanges)
     with ExitStack() as stack:
-        for cls in (sympy.Symbol, ValueRanges):
+        for cls in immutable:
             if not hasattr(cls, "__deepcopy__"):
                 cls.__deepcopy__ = _itself
                 stack.callback(delattr, cls, "__deepcopy__")
@@ -65,7 +72,6 @@ OPTIMIZATION = Optimization(
     summary="keep a program's range constraints while no pass changes them, and share their parts",
     trigger="executorch.exir",
     patches=[_update],
-    relies_on=["torch.utils._sympy.value_ranges:ValueRanges.__init__"],
     memories=[_answers],
     while_on=_as_their_own_copies,
 )

@@ -9,8 +9,6 @@ takes over the rest of the path at any module that may hold copies.
 
 from __future__ import annotations
 
-from typing import Any
-
 from torch.nn import Module
 
 from fastpasses._engine.optimization import Optimization
@@ -28,8 +26,8 @@ def _may_name_a_copy(text: str) -> bool:
 
 @_assign.gate
 def _assign_at_the_leaf(
-    from_obj: Any, to_module: Any, target: str, attr_kind: Any, persistent: bool = True
-) -> Any:
+    from_obj: object, to_module: Module, target: str, attr_kind: object, persistent: bool = True
+) -> object:
     without_copies = {} if _registering.memory is None else _registering.memory
     if _may_name_a_copy(target):
         without_copies.clear()

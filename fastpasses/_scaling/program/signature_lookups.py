@@ -2,17 +2,21 @@
 
 Replaces the properties of ``ExportGraphSignature`` (``inputs_to_parameters`` and its kin), which
 ``is_param_node`` rebuilds up to three times for each node. Upstream's own getter still computes
-each value, which is immutable, and it is handed out again only while no spec has been written to
-and the list holds the same specs (see ``spec_views``). It steps aside for a subclass of the
-signature, of a spec or of an argument, and for specs that are not in a plain list.
+each value, and is shown nothing but the one list of specs. An immutable value is handed out again
+while no spec has been written to and the list holds the same specs (see ``spec_views``).
+
+It steps aside for a getter that reads more than that list, for a subclass of the signature, of a
+spec or of an argument, and for specs that are not in a plain list.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from types import MappingProxyType, SimpleNamespace
+
+from torch.export import ExportGraphSignature
 
 from fastpasses._engine.optimization import Optimization
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Wrapper
 from fastpasses._scaling import spec_views
 
 _OF_INPUTS = (
@@ -37,19 +41,26 @@ _OF_OUTPUTS = (
 )
 
 
-def _remembered(name: str, side: str) -> Patch:
-    patch = Patch(f"torch.export.graph_signature:ExportGraphSignature.{name}")
+def _remembered(name: str, side: str) -> Wrapper:
+    wrapper = Wrapper(f"torch.export.graph_signature:ExportGraphSignature.{name}")
 
-    @patch.gate
-    def getter(self: Any) -> Any:
-        known, key = spec_views.views(self, side), name
+    @wrapper.gate
+    def getter(self: ExportGraphSignature) -> object:
+        known = spec_views.views(self, side)
+        key = name
         if known is None:
-            return patch.fall_back(self)
-        if key not in known:
-            known[key] = patch.stock(self)
-        return known[key]
+            return wrapper.fall_back(self)
+        if key in known:
+            return known[key]
+        try:
+            value = wrapper.stock(SimpleNamespace(**{side: getattr(self, side)}))
+        except AttributeError:
+            return wrapper.fall_back(self)
+        if type(value) in (tuple, MappingProxyType):
+            known[key] = value
+        return value
 
-    return patch
+    return wrapper
 
 
 OPTIMIZATION = Optimization(
@@ -59,6 +70,6 @@ OPTIMIZATION = Optimization(
         *(_remembered(name, "input_specs") for name in _OF_INPUTS),
         *(_remembered(name, "output_specs") for name in _OF_OUTPUTS),
     ],
-    relies_on=[*spec_views.RELIES_ON, "torch.export.graph_signature:_immutable_dict"],
+    bypasses=spec_views.BYPASSES,
     memories=[spec_views.WATCH],
 )

@@ -10,9 +10,10 @@ subclass of the signature.
 from __future__ import annotations
 
 import copy
-from typing import Any
+import sys
 
-from torch.export.graph_signature import ExportGraphSignature, InputKind
+from torch.export import ExportedProgram
+from torch.export.graph_signature import ExportGraphSignature, InputKind, InputSpec
 
 from fastpasses._engine.narrowed import Narrowed
 from fastpasses._engine.optimization import Optimization
@@ -23,19 +24,27 @@ _MODULE = "executorch.exir.passes.remove_unused_parameters_pass"
 _remove = Patch(f"{_MODULE}:remove_unused_parameters_pass")
 
 
+def _with_inputs(signature: ExportGraphSignature, specs: list[InputSpec]) -> ExportGraphSignature:
+    edited = copy.copy(signature)
+    edited.input_specs = specs
+    return edited
+
+
 @_remove.gate
-def _remove_in_one_sweep(ep: Any) -> Any:
+def _remove_in_one_sweep(ep: ExportedProgram) -> ExportedProgram:
     signature = ep.graph_signature
     if type(signature) is not ExportGraphSignature:
         return _remove.fall_back(ep)
-    users = {node.target: node.users for node in ep.graph.find_nodes(op="placeholder")}
-    going: list[Any] = []
-    staying: list[Any] = []
+    inputs = {node.target: node for node in ep.graph.find_nodes(op="placeholder")}
+    is_used = sys.modules[_MODULE]._is_parameter_used  # The package's attribute is the function.
+    going, staying = [], []
     for spec in signature.input_specs:
-        goes = spec.kind == InputKind.PARAMETER and not users.get(spec.arg.name)
-        (going if goes else staying).append(spec)
-    _remove.stock(Narrowed(ep, graph_signature=ExportGraphSignature(going, [])))
-    ep._graph_signature = copy.deepcopy(ExportGraphSignature(staying, signature.output_specs))
+        if spec.kind != InputKind.PARAMETER or is_used(ep, spec.arg.name, inputs):
+            staying.append(spec)
+        else:
+            going.append(spec)
+    _remove.stock(Narrowed(ep, graph_signature=_with_inputs(signature, going)))
+    ep._graph_signature = copy.deepcopy(_with_inputs(signature, staying))
     return ep
 
 
@@ -43,8 +52,4 @@ OPTIMIZATION = Optimization(
     summary="Take unused parameters out of a signature in one sweep",
     trigger=_MODULE,
     patches=[_remove],
-    relies_on=[
-        f"{_MODULE}:_is_parameter_used",
-        "torch.export.graph_signature:ExportGraphSignature.__post_init__",
-    ],
 )

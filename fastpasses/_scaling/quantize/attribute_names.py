@@ -9,16 +9,18 @@ converts itself, since that one's code may delete anything.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+
+from torch.nn import Module
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
 from fastpasses._scaling.quantize import stages
 
 
-def _numbers_reached(module: Any) -> dict[str, int]:
+def _numbers_reached(module: Module) -> dict[str, int]:
     """By prefix, a number below which all are taken."""
-    memory, key = stages.STAGE.memory, id(module)
+    memory = stages.STAGE.memory
+    key = id(module)
     if memory is None:
         return {}
     if key not in memory:
@@ -27,11 +29,12 @@ def _numbers_reached(module: Any) -> dict[str, int]:
     return {} if runs_foreign_code else reached
 
 
-def _namer(prefix: str) -> Callable[[Any], str]:
+def _namer(prefix: str) -> Callable[[Module], str]:
     stem = prefix.replace(".", "_")
 
-    def free_name(module: Any) -> str:
-        reached, key = _numbers_reached(module), stem
+    def free_name(module: Module) -> str:
+        reached = _numbers_reached(module)
+        key = stem
         number = reached.get(key, 0)
         while hasattr(module, f"{stem}{number}"):
             number += 1
@@ -46,12 +49,12 @@ _torch_ao = Patch("torch.ao.quantization.fx.utils:get_new_attr_name_with_prefix"
 
 
 @_torchao.stand_in
-def _torchao_namer(prefix: str) -> Callable[[Any], str]:
+def _torchao_namer(prefix: str) -> Callable[[Module], str]:
     return _namer(prefix)
 
 
 @_torch_ao.stand_in
-def _torch_ao_namer(prefix: str) -> Callable[[Any], str]:
+def _torch_ao_namer(prefix: str) -> Callable[[Module], str]:
     return _namer(prefix)
 
 
@@ -60,6 +63,10 @@ OPTIMIZATION = Optimization(
     trigger=stages.TRIGGER,
     patches=[_torchao, _torch_ao],
     aids=stages.PATCHES,
-    relies_on=stages.RELIES_ON,
+    relies_on=[
+        *(stage.target for stage in stages.PATCHES),
+        "torch.ao.quantization.fx.prepare:_insert_obs_or_fq",
+        "torchao.quantization.pt2e.convert:convert",
+    ],
     memories=[stages.STAGE],
 )

@@ -9,14 +9,15 @@ no model. Nothing that is lowered depends on any other caller, and each of those
 from __future__ import annotations
 
 import weakref
-from typing import Any
+
+import torch
 
 from fastpasses._engine.optimization import Memory, Optimization
 from fastpasses._engine.patch import Patch
 from fastpasses._scaling.quantize import stages
 
 
-class _Devices(weakref.WeakKeyDictionary[Any, Any], Memory):
+class _Devices(weakref.WeakKeyDictionary[torch.nn.Module, torch.device | None], Memory):
     """By model, the first answer."""
 
     def close(self) -> None:
@@ -30,7 +31,7 @@ _of_torchao, _of_torch = _Devices(), _Devices()
 def _look_up(target: str, first_answers: _Devices) -> Patch:
     patch = Patch(target)
 
-    def device_of(module: Any) -> Any:
+    def device_of(module: torch.nn.Module) -> torch.device | None:
         in_stage = stages.STAGE.memory is not None
         if in_stage and module in first_answers:
             return first_answers[module]
@@ -43,7 +44,7 @@ def _look_up(target: str, first_answers: _Devices) -> Patch:
         first_answers.clear()
         patch.stock.cache_clear()  # type: ignore[attr-defined]
 
-    def cache_info() -> Any:
+    def cache_info() -> object:
         return patch.stock.cache_info()  # type: ignore[attr-defined]
 
     vars(device_of).update(cache_clear=cache_clear, cache_info=cache_info)
@@ -59,6 +60,5 @@ OPTIMIZATION = Optimization(
         _look_up("torch.ao.quantization.fx.utils:assert_and_get_unique_device", _of_torch),
     ],
     aids=stages.PATCHES,
-    relies_on=stages.RELIES_ON,
     memories=[stages.STAGE, _of_torchao, _of_torch],
 )

@@ -18,13 +18,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from ctypes import c_float
 from itertools import accumulate, repeat
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
 from fastpasses._engine.table import Table
+
+if TYPE_CHECKING:
+    from torch.ao.quantization.observer import HistogramObserver
 
 _METHOD = "HistogramObserver._non_linear_param_search"
 _torchao = Patch(f"torchao.quantization.pt2e.observer:{_METHOD}")
@@ -61,7 +64,7 @@ def _ranges(running: list[float], total: float) -> Iterator[tuple[int, int]]:
         yield first, last
 
 
-def _search(observer: Any) -> tuple[torch.Tensor, torch.Tensor] | None:
+def _search(observer: HistogramObserver) -> tuple[torch.Tensor, torch.Tensor] | None:
     histogram = observer.histogram
     if not (
         type(histogram) is torch.Tensor
@@ -83,12 +86,12 @@ def _search(observer: Any) -> tuple[torch.Tensor, torch.Tensor] | None:
 
 
 @_torchao.stand_in
-def _search_torchao(self: Any) -> tuple[torch.Tensor, torch.Tensor]:
+def _search_torchao(self: HistogramObserver) -> tuple[torch.Tensor, torch.Tensor]:
     return _search(self) or _torchao.fall_back(self)
 
 
 @_torch_ao.stand_in
-def _search_torch_ao(self: Any) -> tuple[torch.Tensor, torch.Tensor]:
+def _search_torch_ao(self: HistogramObserver) -> tuple[torch.Tensor, torch.Tensor]:
     return _search(self) or _torch_ao.fall_back(self)
 
 

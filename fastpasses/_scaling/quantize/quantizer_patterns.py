@@ -10,10 +10,8 @@ Steps aside when any node's operator has ``batch_norm`` in its name.
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
@@ -30,12 +28,12 @@ _RECOMPILES_PER_PATTERN = 18
 @_annotate.stand_in
 def _annotate_if_any(
     gm: GraphModule,
-    quantization_config: Any,
-    filter_fn: Any,
+    quantization_config: object,
+    filter_fn: object,
     has_relu: bool,
-    *args: Any,
-    **kwargs: Any,
-) -> list[Any]:
+    *args: object,
+    **kwargs: object,
+) -> list[list[Node]]:
     if any("batch_norm" in getattr(node.target, "__name__", "") for node in gm.graph.nodes):
         return _annotate.fall_back(gm, quantization_config, filter_fn, has_relu, *args, **kwargs)
     for shape in _DRAWS:
@@ -52,11 +50,8 @@ OPTIMIZATION = Optimization(
     trigger=_UTILS,
     patches=[_annotate],
     relies_on=[
-        *(
-            f"torch.fx.passes.utils.matcher_utils:SubgraphMatcher.{method}"
-            for method in ("match", "_match_nodes", "_nodes_are_equal")
-        ),
         *serials.RELIES_ON,
         "torchao.quantization.pt2e.utils:_get_aten_graph_module_for_pattern",
     ],
+    bypasses=["torch.fx.passes.utils.matcher_utils:SubgraphMatcher"],
 )

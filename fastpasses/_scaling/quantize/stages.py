@@ -1,21 +1,28 @@
-"""The loops in which quantization's prepare and convert insert observers and buffers.
-
-They never move the model and never delete one of its attributes.
-"""
+"""The loops in which quantization's prepare and convert insert observers and buffers."""
 
 from __future__ import annotations
 
+from fastpasses._engine.patch import Wrapper
 from fastpasses._engine.scope import Scope
 
 STAGE = Scope()
 
 TRIGGER = "torchao.quantization.pt2e.quantize_pt2e"
+
+
+def _stage(target: str) -> Wrapper:
+    wrapper = Wrapper(target)
+
+    @wrapper.gate
+    def in_a_stage(*args: object, **kwargs: object) -> object:
+        with STAGE.holding({}):
+            return wrapper.stock(*args, **kwargs)
+
+    return wrapper
+
+
 PATCHES = [
-    STAGE.over("torchao.quantization.pt2e.prepare:prepare"),
-    STAGE.over("torchao.quantization.pt2e.convert:_convert_to_reference_decomposed_fx"),
-    STAGE.over("torch.ao.quantization.fx.prepare:insert_observers_for_model"),
-]
-RELIES_ON = [
-    "torch.ao.quantization.fx.prepare:_insert_obs_or_fq",
-    "torchao.quantization.pt2e.convert:convert",
+    _stage("torchao.quantization.pt2e.prepare:prepare"),
+    _stage("torchao.quantization.pt2e.convert:_convert_to_reference_decomposed_fx"),
+    _stage("torch.ao.quantization.fx.prepare:insert_observers_for_model"),
 ]

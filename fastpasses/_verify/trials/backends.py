@@ -5,8 +5,7 @@ from __future__ import annotations
 import copy
 import random
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 from unittest import mock
@@ -182,7 +181,9 @@ def stack_traces_of_new_nodes() -> Any:
         pass
     traces = [node.meta.get("stack_trace", "") for node in graph.nodes]
     assert "in add" in traces[0] and "repeated" in traces[2]
-    return traces, refusal
+    seen = sys.modules[create_node.__module__].traceback
+    stacks = seen.format_stack(), seen.format_stack(limit=2)
+    return traces, refusal, [(stack[-1], [*stack][-2:]) for stack in stacks]
 
 
 @trial("xnnpack_caller")
@@ -221,44 +222,16 @@ def patterns_that_are_needed_later() -> Any:
 def vulkans_patterns() -> Any:
     from executorch.backends.vulkan import patterns
 
+    def spoil(pattern: Graph, *args: object, **kwargs: object) -> None:
+        pattern.output_node().all_input_nodes[0].target = edge.sin.default
+        raise RuntimeError("a search that edits its pattern must not affect the next")
+
     inputs = (*torch.ones(2, 1, 3, 2, 8), *torch.ones(2, 3, 4))
     program = torch.export.export(patterns.RotaryEmbeddingPattern(), inputs)
     program = to_edge(program, compile_config=EdgeCompileConfig(_check_ir_validity=False))
     program = program.exported_program()
     found = [len(patterns.get_all_fusable_subgraphs(program.graph_module)) for _ in range(2)]
     assert found == [1, 1]
+    with mock.patch.object(patterns, "SubgraphMatcher", spoil):
+        assert or_refusal(patterns.get_all_fusable_subgraphs, program.graph_module)
     return patterns.replace_all_fusable_subgraphs(program, program.graph_module), program
-
-
-@trial("xnnpack_logs")
-def graphs_in_a_debug_log() -> Any:
-    """Printing a graph puts its inputs in order, for whoever looks them up unsorted."""
-    from executorch.backends.xnnpack._passes import convert_to_linear
-
-    class Looking(convert_to_linear.ConvertToLinearPass):
-        @property
-        def linear_modules(self) -> list[Any]:
-            seen.append([*map(str, graph.find_nodes(op="placeholder", sort=False))])
-            return []
-
-    def count_lines(body: list[str]) -> list[str]:
-        seen.append(len(body))
-        return body
-
-    seen: list[Any] = []
-    logger = convert_to_linear.logger
-    listeners: list[Callable[[], Any]] = [
-        nullcontext,
-        lambda: mock.patch.object(logger, "isEnabledFor", return_value=True),
-        lambda: mock.patch.object(logger, "debug", seen.append),
-        lambda: graph.on_generate_code(lambda _: count_lines),
-    ]
-    for listening in listeners:
-        program = to_edge(PROGRAMS["convolutions"]()).exported_program()
-        graph = program.graph
-        first = next(iter(graph.nodes))
-        first.target = first.target  # This moves it to the end of the table.
-        with listening(), mock.patch.object(logger, "handle", lambda r: seen.append(r.msg)):
-            result = Looking()(program.graph_module)
-        seen.append(result.graph_module.print_readable(print_output=False))
-    return seen

@@ -1,4 +1,4 @@
-"""Trials of making views, planning memory and serializing."""
+"""Trials of making views and planning memory."""
 
 from __future__ import annotations
 
@@ -7,9 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from executorch.backends.xnnpack.serialization import xnnpack_graph_schema as schema
-from executorch.exir import memory, to_edge
-from executorch.exir._serialize._dataclass import _DataclassEncoder
+from executorch.exir import memory
 from executorch.exir.memory_planning import MemoryPlanningAlgorithmSuite, greedy, naive
 from executorch.exir.passes.replace_view_copy_with_view_pass import ReplaceViewCopyWithViewPass
 from executorch.exir.tensor import TensorSpec
@@ -18,7 +16,6 @@ from torch.fx import Graph, GraphModule
 
 from fastpasses._verify.trials import trial
 from fastpasses._verify.trials._graphs import or_refusal
-from fastpasses._verify.trials._models import PROGRAMS
 
 aten = torch.ops.aten
 
@@ -44,15 +41,6 @@ def plan(specs: list[TensorSpec], algorithms: list[Any] | None = None) -> Any:
 def random_lifetimes() -> Any:
     apart = [partial(greedy, allow_overlapping_allocations=False), naive]
     return [plan(random_specs(seed), suite) for suite in (None, apart) for seed in range(60)]
-
-
-@trial("serialization")
-def schemas_with_unions() -> Any:
-    nodes = [schema.XNode(kind(0, 1, 2, 0), 7) for kind in (schema.XNNAdd, schema.XNNDiv)]
-    program = to_edge(PROGRAMS["dynamic_shapes"]()).to_executorch().executorch_program
-    texts = [_DataclassEncoder().encode(value) for value in (nodes, program.execution_plan)]
-    assert all("_type" in text for text in texts)
-    return texts, or_refusal(_DataclassEncoder().encode, {1})
 
 
 def graph_of_views(seed: int, length: int = 14) -> GraphModule:
