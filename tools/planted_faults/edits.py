@@ -8,7 +8,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("not node.is_impure(impure_random=True)", "node.op == 'call_function'"),
         ("if is_due:", "if False:"),
     ],
-    "fake_cache": [
+    "cache": [
         ("call.sizes and has_missed", "False"),
         ("recipe.has_slack and has_missed", "False"),
         ("recipe.habit.repeat(call.inputs)", "True"),
@@ -30,8 +30,8 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "lazy_facts": [
         ("        for question in questions:\n                question(tensor)", "        pass")
     ],
-    "fake_recipes": [(" or model._is_view()", ""), ("if foreign and", "if False and")],
-    "fake_history": [
+    "recipes": [(" or model._is_view()", ""), ("if foreign and", "if False and")],
+    "history": [
         ("FUNCTIONS.get(name)", "next(iter(FUNCTIONS.values()), None)"),
         ("t.view_as(t) for", "t for"),
     ],
@@ -49,7 +49,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("serials.take(1)", "serials.take(0)"),
         ("serials.starting_at(self.serial), ", ""),
     ],
-    "_graph_snapshot": [
+    "graph_snapshot": [
         ("id(target) in PRINTABLE", "bool(PRINTABLE)"),
         ("op, target, (), {}, annotation)", "op, target, (), {}, None)"),
     ],
@@ -60,7 +60,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("is not None and trace.is_static", "is not None and False"),
         ("    serials.take(first_serial - serials.upcoming())\n", ""),
     ],
-    "_graph_run": [
+    "graph_run": [
         ("known.has_views and self._needs_real_view(node)", "False"),
         ("if is_view and (", "if False and ("),
         ("if self._functional_mode._tokens:", "if False:"),
@@ -71,10 +71,10 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("            [v.node or id(v.fake) for v in inputs],\n", ""),
         ("            storages(v.fake for v in inputs),\n", ""),
     ],
-    "_graph_facts": [
+    "graph_facts": [
         ("is_marked, is_free, is_free", "is_marked, is_free, False"),
     ],
-    "_expansions": [
+    "expansions": [
         ("args = args[0], *operands.grid, *args[3:]", "pass"),
         ("if step.is_symbolic:", "if False:"),
     ],
@@ -115,7 +115,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         (" and index == -2", ""),
     ],
     "constant_placeholders": [("if table.has_user_input_before(at):", "if False:")],
-    "_input_table": [("islice(before.items(), rank)", "before.items()")],
+    "input_table": [("islice(before.items(), rank)", "before.items()")],
     "sibling_modules": [('"@" in text or "\\n" in text', '"@" in text')],
     "signature_lookups": [
         ("SimpleNamespace(**{side: getattr(self, side)})", "self"),
@@ -128,7 +128,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         )
     ],
     "capability_partitioner": [("__getitem__, reverse=True)", "__getitem__)")],
-    "_sweep": [(" or known & (part.name | other.name)", "")],
+    "sweep": [(" or known & (part.name | other.name)", "")],
     "group_partitioner": [("    self._process_getitem_nodes(partitions, assignment)\n", "")],
     "delegate_results": [("        serials.take(_recompiles[key])\n", "")],
     "delegation": [("owner.highest_debug_handle += 1", "pass")],
@@ -159,7 +159,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("spilling.spill_storage(storage,", "spilling.spill_storage(tensor.untyped_storage(),")
     ],
     "tosa_constants": [("tensor.SetDimSize(dimension, size)", "pass")],
-    "_splicing": [("value + sign * (added", "value + (added")],
+    "splicing": [("value + sign * (added", "value + (added")],
     "raw_copies": [("stack.callback(_remove, array_type)", "pass")],
     "spilling": [
         ("self.pages.page_out()", "self.pages.discard()"),
@@ -189,21 +189,21 @@ EDITS: dict[str, list[tuple[str, str]]] = {
 OWNERS = {
     "blame": "frame_stack",
     "effects": "fake_results",
-    "fake_cache": "fake_results",
-    "fake_history": "fake_results",
-    "fake_recipes": "fake_results",
+    "cache": "fake_results",
+    "history": "fake_results",
+    "recipes": "fake_results",
     "lazy_facts": "fake_results",
     "purity": "fake_results",
     "symbols": "fake_results",
-    "_graph_facts": "decomposition_trace",
-    "_graph_run": "decomposition_trace",
-    "_traced_values": "decomposition_trace",
+    "graph_facts": "decomposition_trace",
+    "graph_run": "decomposition_trace",
+    "traced_values": "decomposition_trace",
     "spec_views": "signature_lookups",
-    "_expansions": "decomposition_trace",
-    "_graph_snapshot": "lazy_code",
-    "_input_table": "constant_placeholders",
-    "_sweep": "capability_partitioner",
-    "_splicing": "tosa_constants",
+    "expansions": "decomposition_trace",
+    "graph_snapshot": "lazy_code",
+    "input_table": "constant_placeholders",
+    "sweep": "capability_partitioner",
+    "splicing": "tosa_constants",
     "raw_copies": "weight_bytes",
     "spilling": "weight_copies",
 }
@@ -223,15 +223,16 @@ TESTS = {
     "fake_results": "effects fake_results dynamic",
     "frame_stack": "gains",
     "garbage_collection": "memory gains",
-    "lazy_code": "lazy_code",
+    "lazy_code": "lazy_code lowerings.a_traced_submodule",
     "permute_regions": "rewrite_loops",
+    "quantizer_patterns": "lowerings.a_quantized_submodule",
     "signature_lookups": "signature_lookups",
     "tosa_constants": "weights",
     "traced_weights": "weights",
     "weight_bytes": "weights",
     "weight_copies": "weights",
 }
-"""The files that are run after an optimization's trials and the tests of keys."""
+"""The test files, and with a dot the trials, that are run after an optimization's own trials."""
 
 IS_BEFORE_1_6 = {
     "        *signature.inputs_to_parameters,\n": True,
