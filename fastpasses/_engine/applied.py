@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from types import FunctionType, ModuleType
-from typing import Any
 
 from fastpasses._engine.guard import Guard
 from fastpasses._engine.optimization import Optimization
@@ -81,7 +80,7 @@ def _importable(patches: Iterable[Patch]) -> list[Patch]:
     return [patch for patch in patches if patch.target.endswith(f":{patch.name}")]
 
 
-def _modules() -> Iterator[tuple[str, ModuleType, dict[str, Any]]]:
+def _modules() -> Iterator[tuple[str, ModuleType, dict[str, object]]]:
     for name, module in sys.modules.copy().items():
         if issubclass(type(module), ModuleType):
             yield name, module, object.__getattribute__(module, "__dict__")  # Wakes no lazy module.

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import BuiltinFunctionType, CodeType, FunctionType
-from typing import Any
 
 from fastpasses._engine.attributes import function_of, look_up
 
@@ -17,7 +16,7 @@ _DECORATORS = _PACKAGES | {"typing_extensions"} | (sys.stdlib_module_names - {"u
 _CACHE = type(functools.cache(print))
 
 
-def _is_code(value: Any) -> bool:
+def _is_code(value: object) -> bool:
     if type(value).__module__ == "typing":  # An alias, such as ``Argument``, is callable.
         return False
     return callable(value) or hasattr(type(value), "__get__")
@@ -27,7 +26,7 @@ def _package(module: object) -> str:
     return str(module).partition(".")[0]
 
 
-def _is_upstreams(attribute: Any, name: str | None) -> bool:
+def _is_upstreams(attribute: object, name: str | None) -> bool:
     """Each layer must be of a kind that upstream makes, round a function of that name if given.
 
     A function under a counter still is: only its code object differs.
@@ -50,7 +49,7 @@ def _is_upstreams(attribute: Any, name: str | None) -> bool:
     )
 
 
-def _places(definitions: Iterable[str]) -> Iterator[tuple[str, Any, str, str | None]]:
+def _places(definitions: Iterable[str]) -> Iterator[tuple[str, object, str, str | None]]:
     """Yield each path, owner and attribute that is loaded, and the name its function must have."""
     for path in definitions:
         owner, name, _ = look_up(path)
@@ -72,12 +71,13 @@ def _compiled(expression: str) -> CodeType:
     return compile(f"lambda: {expression}", __file__, "eval")
 
 
-def _comparison(places: list[tuple[Any, str]]) -> Callable[[], bool]:
+def _comparison(places: list[tuple[object, str]]) -> Callable[[], bool]:
     """Return a test that each attribute is what it is now.
 
     It is written out as one expression, for which Python keeps each look-up's answer in line.
     """
-    scope, terms = {"__name__": __name__}, ["True"]
+    scope: dict[str, object] = {"__name__": __name__}
+    terms = ["True"]
     for index, (owner, name) in enumerate(places):
         if (value := getattr(owner, name, None)) is not None:
             scope |= {f"owner{index}": owner, f"value{index}": value}
@@ -92,8 +92,8 @@ class Guard:
     def __init__(self, definitions: Iterable[str], on_gap: Callable[[], object]) -> None:
         self._definitions = list(definitions)
         self._on_gap = on_gap
-        self._upstreams: dict[str, Any] = {}
-        self._covered: list[tuple[str, Any, str]] = []
+        self._upstreams: dict[str, object] = {}
+        self._covered: list[tuple[str, object, str]] = []
         self._is_unchanged: Callable[[], bool]
         self.displaced: list[str] = []
         """The paths at which someone else's code stood when it last looked."""

@@ -8,7 +8,6 @@ from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from itertools import dropwhile
 from types import ModuleType
-from typing import Any
 
 
 class ImportHook:
@@ -47,7 +46,7 @@ class _ReportingLoader(Loader):
         self._loader = loader
         self._loaded = loaded
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._loader, name)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:

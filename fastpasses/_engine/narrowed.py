@@ -12,7 +12,7 @@ from typing import Any
 class Narrowed:
     """Reads as ``whole`` does, but for the attributes given. Assignments stay on this object."""
 
-    def __init__(self, whole: Any, /, **parts: Any) -> None:
+    def __init__(self, whole: object, /, **parts: object) -> None:
         vars(self).update(parts, whole=whole)
 
     def __getattr__(self, name: str) -> Any:
@@ -22,7 +22,7 @@ class Narrowed:
         return str(self.whole)
 
 
-def whole_of(value: Any) -> Any:
+def whole_of(value: object) -> Any:
     """Return the real object, whether or not ``value`` is narrowed."""
     while isinstance(value, Narrowed):
         value = value.whole

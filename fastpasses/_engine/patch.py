@@ -10,19 +10,15 @@ from typing import Any, TypeVar
 from fastpasses._engine.attributes import function_of, look_up
 from fastpasses._engine.guard import Guard
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+_F = TypeVar("_F", bound=Callable[..., object])
 
 
-def _dressed_like(attribute: Any, function: Callable[..., Any]) -> Any:
+def _dressed_like(attribute: object, function: Callable[..., object]) -> object:
     if isinstance(attribute, property):
         return attribute.getter(function)
     if isinstance(attribute, (staticmethod, classmethod)):
         return type(attribute)(function)
     return function
-
-
-def _path_of(function: Any) -> str:
-    return f"{function.__globals__['__name__']}:{function.__code__.co_name}"
 
 
 class Patch:
@@ -45,11 +41,11 @@ class Patch:
         self.guards: tuple[Guard, ...] = ()
         """Those of the optimizations that are on and have this patch."""
         self.calls = self.fall_backs = 0
-        self.installed: Any = None
+        self.installed: object = None
         """What stands in upstream's place."""
-        self.original: Any = None
-        self._replacement: Callable[..., Any]
-        self._places: list[Any] = []
+        self.original: object = None
+        self._replacement: Callable[..., object]
+        self._places: list[object] = []
         """The classes and modules that hold it, or that a mock may yet hand it back to."""
 
     @property
@@ -68,7 +64,7 @@ class Patch:
     def stand_in(self, function: _F) -> _F:
         """Install a module-level ``function`` that does the target's work: a call is one count."""
         self._replacement = function
-        self.stand_ins += (_path_of(function),)
+        self.stand_ins += (f"{function.__globals__['__name__']}:{function.__code__.co_name}",)
         return function
 
     def gate(self, function: _F) -> _F:
@@ -87,7 +83,7 @@ class Patch:
         self.install_in(owner)
         return True
 
-    def install_in(self, owner: Any) -> None:
+    def install_in(self, owner: object) -> None:
         setattr(owner, self.name, self.installed)
         if not any(owner is place for place in self._places):
             self._places.append(owner)
@@ -103,12 +99,12 @@ class Patch:
         self._places = covered
         return not covered
 
-    def _switchable(self) -> Callable[..., Any]:
+    def _switchable(self) -> Callable[..., object]:
         stock, replacement = self.stock, self._replacement
         is_traced = sys.modules["torch"].compiler.is_dynamo_compiling
 
         @functools.wraps(stock)
-        def switchable(*args: Any, **kwargs: Any) -> Any:
+        def switchable(*args: object, **kwargs: object) -> object:
             if not is_traced():
                 for guard in self.guards:
                     if guard.holds():

@@ -50,7 +50,7 @@ class Scope(Memory):
         patch = Patch(target)
 
         @patch.gate
-        def remembering(*args: Any, **kwargs: Any) -> Any:
+        def remembering(*args: object, **kwargs: object) -> object:
             with self.holding({} if when is None or when(*args, **kwargs) else None):
                 return patch.stock(*args, **kwargs)
 

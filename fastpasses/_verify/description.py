@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from executorch.exir import EdgeProgramManager, ExecutorchProgramManager
@@ -24,12 +23,12 @@ _UNREPEATABLE_META = {"seq_nr"}
 """Autograd's counter for the thread, which stands lower where a call was saved."""
 
 
-def parts_of(result: Any) -> dict[str, object]:
+def parts_of(result: object) -> outcome.Parts:
     """Describe program managers, programs, graph modules, tensors, and lists and dicts of them."""
     return dict(_parts("result", result))
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """Describe several tensors at once, so that it shows which of them share storage."""
     return repr(_Describer()(value))
 
@@ -42,7 +41,7 @@ def is_plain(value: object) -> bool:
     return type(value) in (str, bytes, int, float, bool, type(None))
 
 
-def _parts(name: str, result: Any) -> Iterator[tuple[str, object]]:
+def _parts(name: str, result: object) -> Iterator[tuple[str, object]]:
     if isinstance(result, ExecutorchProgramManager):
         for part, value in outcome.parts_of_program(result).items():
             yield f"{name}: {part}", value
@@ -86,7 +85,7 @@ class _Describer:
         call = node.op, self(node.target), self(node.args), self(node.kwargs)
         return node.name, *call, self(list(node.users)), meta
 
-    def __call__(self, value: Any) -> object:
+    def __call__(self, value: object) -> object:
         if isinstance(value, torch.Tensor):
             return self._tensor(value)
         if isinstance(value, torch.SymInt):

@@ -11,7 +11,6 @@ import difflib
 import gc
 import hashlib
 import logging
-import multiprocessing
 import os
 import pprint
 import random
@@ -21,8 +20,9 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from logging.handlers import BufferingHandler
+from multiprocessing import get_context
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import TypeVar
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -31,31 +31,26 @@ from fastpasses._engine import notices
 from fastpasses._engine.status import Status
 from fastpasses._engine.switch import enabled, status
 from fastpasses._verify import description, outcome
+from fastpasses._verify.outcome import Description, Parts
 
+_T = TypeVar("_T")
 Switch = Callable[[Collection[str]], AbstractContextManager[None]]
-Describe = Callable[[Any], dict[str, object]]
 
 _FORKS = hasattr(os, "fork") and sys.platform != "darwin"
 
 
 @dataclass
-class Side:
-    """One run, as plain data."""
+class Side(Description):
+    """One run, in a process of its own."""
 
-    parts: dict[str, object]
     error: str = ""
     """The traceback, if it raised."""
-    value: Any = None
+    value: object = None
     """What it returned, if that is plain data."""
     states: dict[str, Status] = field(default_factory=dict)
     """As they were at the end of the block."""
     served: dict[str, int] = field(default_factory=dict)
     fall_backs: dict[str, int] = field(default_factory=dict)
-
-    def differences(self, fast: Side) -> list[str]:
-        """Name the parts that are not the same in both."""
-        names = {**self.parts, **fast.parts}
-        return [name for name in names if self.parts.get(name) != fast.parts.get(name)]
 
     def diff(self, fast: Side, name: str) -> str:
         sides = [pprint.pformat(s.parts.get(name), width=200).splitlines() for s in (self, fast)]
@@ -68,17 +63,17 @@ def where_vouched_for(names: Collection[str]) -> AbstractContextManager[None]:
 
 
 def sides(
-    run: Callable[[], Any],
+    run: Callable[[], _T],
     *selections: Collection[str],
     switch: Switch,
-    parts_of: Describe = description.parts_of,
+    parts_of: Callable[[_T], Parts] = description.parts_of,
     prepare: Callable[[], object] | None = None,
 ) -> list[Side]:
     """Run it under each selection of optimizations at once. An empty one is stock.
 
     ``prepare`` brings a new Python to the state that a fork would have inherited.
     """
-    context: Any = multiprocessing.get_context("fork" if _FORKS else "spawn")
+    context = get_context("fork") if _FORKS else get_context("spawn")
     if _FORKS:
         prepare = None
     elif not os.environ.get("PYTHONHASHSEED", "").isdigit():  # Both must order their sets alike.
@@ -105,10 +100,10 @@ def sides(
 
 
 def _report(
-    run: Callable[[], Any],
+    run: Callable[[], _T],
     names: Collection[str],
     switch: Switch,
-    parts_of: Describe,
+    parts_of: Callable[[_T], Parts],
     prepare: Callable[[], object] | None,
     to: Connection,
 ) -> None:
@@ -123,7 +118,7 @@ def _report(
     notices.LOG.handlers, notices.LOG.propagate = [log], False
     notices.LOG.setLevel(logging.WARNING)
 
-    def switched() -> Any:
+    def switched() -> _T:
         with switch(names):
             try:
                 result = run()

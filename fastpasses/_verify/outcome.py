@@ -12,8 +12,17 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 from unittest import mock
+
+if TYPE_CHECKING:
+    from executorch.devtools import ETRecord
+    from executorch.exir import ExecutorchProgramManager
+
+_T = TypeVar("_T")
+
+Parts = dict[str, object]
+"""Each thing that is compared, under the name by which a message refers to it."""
 
 WARNINGS = "the warnings"
 
@@ -26,36 +35,40 @@ _MILLIONS = itertools.count(100)
 _MILLION = re.compile(rb"(?<=<eval_with_key>\.)\d{3}(?=\d{6}\b)")
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """One run of a lowering."""
+@dataclass
+class Description:
+    """All that the promise covers of one run, as plain data."""
 
-    parts: dict[str, object]
-    """Each thing that the promise covers, under the name by which a message refers to it."""
-    error: Exception | None
+    parts: Parts
 
-    def differences(self, other: Outcome) -> list[str]:
+    def differences(self, other: Description) -> list[str]:
         """Name the parts that are not the same in both."""
         names = {**self.parts, **other.parts}
         return [name for name in names if self.parts.get(name) != other.parts.get(name)]
 
 
-def run(lower: Callable[[], Any], parts_of: Callable[[Any], dict[str, object]]) -> Outcome:
+@dataclass
+class Outcome(Description):
+    """One run of a lowering, with what it raised."""
+
+    error: Exception | None = None
+
+
+def run(lower: Callable[[], _T], parts_of: Callable[[_T], Parts]) -> Outcome:
     """Call ``lower``, and describe what came of it."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             result, error = lower(), None
         except Exception as raised:
-            result, error = None, raised
-    parts: dict[str, object]
-    parts = parts_of(result) if error is None else {"the error": _chain(error)}
+            error = raised
+    parts: Parts = parts_of(result) if error is None else {"the error": _chain(error)}
     parts[WARNINGS] = sorted({_text(w.category, w.message) for w in caught})
     return Outcome(parts, error)
 
 
-def parts_of_program(program: Any) -> dict[str, object]:
-    """Describe an ``ExecutorchProgramManager``, or the bytes of a ``.pte``."""
+def parts_of_program(program: ExecutorchProgramManager | bytes) -> Parts:
+    """Describe what ``to_executorch()`` returns, or the bytes of a ``.pte``."""
     if isinstance(program, (bytes, bytearray)):
         return {"the .pte": digest(program)}
     if not hasattr(program, "debug_handle_map"):
@@ -63,7 +76,7 @@ def parts_of_program(program: Any) -> dict[str, object]:
             "the lowering must return what to_executorch() returns, or the bytes of a .pte; "
             f"it returned {type(program).__name__}"
         )
-    parts: dict[str, object] = {
+    parts: Parts = {
         "the .pte": digest(program.buffer),
         "the debug handles": program.debug_handle_map,
         "the delegate map": program.delegate_map,
@@ -80,7 +93,7 @@ def without_incidentals(text: str) -> str:
     return _INCIDENTAL.sub("_", text)
 
 
-def _parts_of_etrecord(etrecord: Any) -> Iterator[tuple[str, object]]:
+def _parts_of_etrecord(etrecord: ETRecord) -> Iterator[tuple[str, object]]:
     saved = io.BytesIO()
     etrecord.save(saved)
     with zipfile.ZipFile(saved) as archive:

@@ -6,14 +6,20 @@ Core ML's delegates, for one, hold new UUIDs each time.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
-from fastpasses._verify.outcome import digest, parts_of_program
+from fastpasses._verify.outcome import Parts, digest, parts_of_program
+
+if TYPE_CHECKING:
+    from executorch.exir import ExecutorchProgramManager
+    from executorch.exir._serialize._named_data_store import NamedDataStoreOutput
+    from executorch.exir.schema import Buffer, Program
+    from torch import Tensor
 
 INSTRUCTIONS = "the instructions of"
 
 
-def parts_and_pieces(program: Any) -> dict[str, object]:
+def parts_and_pieces(program: ExecutorchProgramManager | bytes) -> Parts:
     """Describe an ``ExecutorchProgramManager``, or the bytes of a ``.pte``, whole and in pieces."""
     parts = parts_of_program(program)
     if not isinstance(program, (bytes, bytearray)):
@@ -28,7 +34,9 @@ def parts_and_pieces(program: Any) -> dict[str, object]:
     return parts
 
 
-def _pieces(program: Any, mutable_data: Any, named_data: Any) -> Iterator[tuple[str, object]]:
+def _pieces(
+    program: Program, mutable_data: list[Buffer] | None, named_data: NamedDataStoreOutput | None
+) -> Iterator[tuple[str, object]]:
     for plan in program.execution_plan:
         yield f"{INSTRUCTIONS} {plan.name}", digest(repr(plan).encode())
         for number, delegate in enumerate(plan.delegates):
@@ -43,7 +51,7 @@ def _pieces(program: Any, mutable_data: Any, named_data: Any) -> Iterator[tuple[
         yield "the named data", [digest(bytes(buffer)) for buffer in named_data.buffers]
 
 
-def _given_to_delegates(manager: Any) -> Iterator[tuple[str, object]]:
+def _given_to_delegates(manager: ExecutorchProgramManager) -> Iterator[tuple[str, object]]:
     """What each backend was given stands in for its data, should that not repeat."""
     import torch
 
@@ -64,7 +72,7 @@ def _given_to_delegates(manager: Any) -> Iterator[tuple[str, object]]:
                 yield f"the weights given to {method}'s {path}", weights
 
 
-def _digest_of(tensor: Any) -> str:
+def _digest_of(tensor: Tensor) -> str:
     """Only a plain, dense copy can be viewed as bytes."""
     import torch
 

@@ -12,7 +12,6 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from types import ModuleType
-from typing import Any
 
 from fastpasses._engine import launcher
 from fastpasses._engine.import_hook import ImportHook
@@ -24,7 +23,7 @@ def _record_results(owner: type, name: str, log: str) -> None:
     emit = getattr(owner, name)
 
     @functools.wraps(emit)
-    def recording(*args: Any, **kwargs: Any) -> Any:
+    def recording(*args: object, **kwargs: object) -> object:
         program = emit(*args, **kwargs)
         states = status().values()
         has_worked = any(state.served for state in states)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from fastpasses._engine.records import records
 from fastpasses._verify import comparison
-from fastpasses._verify.outcome import Outcome
+from fastpasses._verify.outcome import Outcome, Parts
 
 SAME, DIFFERENT, NOT_COMPARED = 0, 1, 2
 _EXIT_CODE = "the exit code"
@@ -41,10 +41,10 @@ class _Run:
         self.exit_code, self.output = process.returncode, process.stdout
         self.count = len(programs)
         self.were_on = sorted({name for _, names_on in programs for name in names_on})
-        parts: dict[str, object] = {_EXIT_CODE: self.exit_code}
+        parts: Parts = {_EXIT_CODE: self.exit_code}
         for number, (described, _) in enumerate(programs, 1):
             parts |= {f"program {number}: {name}": part for name, part in described.items()}
-        self.outcome = Outcome(parts, None)
+        self.outcome = Outcome(parts)
 
 
 def _say(text: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from fastpasses._engine import notices
 from fastpasses._engine.switch import at_most, enabled, status
@@ -11,9 +11,15 @@ from fastpasses._verify import comparison, outcome
 from fastpasses._verify.outcome import Outcome
 from fastpasses._verify.pieces import INSTRUCTIONS, parts_and_pieces
 
+if TYPE_CHECKING:
+    from executorch.exir import ExecutorchProgramManager
+
 
 def verify(
-    lower: Callable[[], Any], *, only: Iterable[str] | None = None, skip: Iterable[str] = ()
+    lower: Callable[[], ExecutorchProgramManager | bytes],
+    *,
+    only: Iterable[str] | None = None,
+    skip: Iterable[str] = (),
 ) -> tuple[str, ...]:
     """Lower once on stock and once under fastpasses, and check that the results are the same.
 
@@ -55,10 +61,12 @@ def _served() -> int:
     return sum(state.served for state in status().values())
 
 
-def _run(lower: Callable[[], Any], names: list[str]) -> tuple[Outcome, list[str]]:
+def _run(
+    lower: Callable[[], ExecutorchProgramManager | bytes], names: list[str]
+) -> tuple[Outcome, list[str]]:
     on: list[str] = []
 
-    def lower_under_the_selection() -> Any:
+    def lower_under_the_selection() -> ExecutorchProgramManager | bytes:
         with at_most(names):
             try:
                 return lower()

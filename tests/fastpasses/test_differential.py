@@ -6,14 +6,51 @@ from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
 from executorch.exir import to_edge
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
+from torch import nn
+from torch.export import export
 from torch.fx.passes.infra.pass_base import PassResult
 
-from fastpasses._verify.trials import lowerings
-from fastpasses._verify.trials._models import PROGRAMS, Module, random_program
+from fastpasses._verify.trials import _models, lowerings
+from fastpasses._verify.trials._models import Module, random_program
 from tests.fastpasses import oracle
 
 aten = ops.edge.aten
 
+
+def map_rows():
+    def forward(m, xs, y):
+        return torch._higher_order_ops.map(lambda x, y: (x + y).sigmoid(), xs, y)
+
+    return export(Module(forward), (torch.randn(3, 4), torch.randn(4)))
+
+
+def while_loop():
+    def forward(m, i, x):
+        return torch.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, x * 2 + x), (i, x))
+
+    return export(Module(forward), (torch.tensor(0), torch.randn(4)))
+
+
+def channels_last():
+    def forward(m, x, y):
+        return m.conv(x).relu(), (y + y).contiguous(memory_format=torch.channels_last), x + x
+
+    x, y = torch.randn(2, 1, 3, 4, 4)
+    inputs = x.contiguous(memory_format=torch.channels_last), y.clone()
+    return export(Module(forward, conv=nn.Conv2d(3, 3, 1)), inputs)
+
+
+def several_methods():
+    linear = nn.Linear(4, 4)
+    return {
+        "encode": export(Module(lambda m, x: m.f(x).relu(), f=linear), (torch.randn(2, 4),)),
+        "decode": export(Module(lambda m, x: m.f(m.f(x)), f=linear), (torch.randn(1, 4),)),
+    }
+
+
+PROGRAMS = _models.PROGRAMS | {
+    make.__name__: make for make in (map_rows, channels_last, several_methods)
+}
 DELEGATED = {
     "xnnpack": ["attention", "channels_last", "dynamic_shapes", "several_methods", "upsampling"],
     "tosa": ["convolutions"],
@@ -21,16 +58,14 @@ DELEGATED = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", sorted(PROGRAMS.keys() - {"attention", "upsampling", "while_loop"})
-)
+@pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"attention", "upsampling"}))
 def test_portable(name):
     oracle.assert_same(lambda: lowerings.lower(PROGRAMS[name]()))
 
 
 def test_while_loop():
     """The emitter has no such operator, so this one ends at the edge dialect."""
-    oracle.assert_same(lambda: to_edge(PROGRAMS["while_loop"]()).transform([ExportPass()]))
+    oracle.assert_same(lambda: to_edge(while_loop()).transform([ExportPass()]))
 
 
 @pytest.fixture(scope="module")

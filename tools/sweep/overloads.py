@@ -167,5 +167,6 @@ def of_overload(name: str, attempt: int) -> Sample:
     sample, fakes = _draw(name, attempt), _run_on_fake_tensors(name, attempt)
     for key, tensor in sample.kwargs.items():
         if isinstance(tensor, Tensor) and tensor.shape == (0,):
-            tensor.resize_([n if type(n) is int else 0 for n in fakes.kwargs[key].shape]).fill_(1)
+            fake: Tensor = fakes.kwargs[key]
+            tensor.resize_([n if type(n) is int else 0 for n in fake.shape]).fill_(1)
     return sample

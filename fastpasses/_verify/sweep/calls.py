@@ -5,19 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import torch
-from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge_transform_and_lower
 from torch import Tensor, nn
 from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse as TorchPass
 from torch.export import Dim, ExportedProgram
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fastpasses._verify import description, outcome
+from fastpasses._verify.outcome import Parts as Parts
 from fastpasses._verify.trials.lowerings import partitioners
-
-Parts = dict[str, object]
 
 REACHED = "the operators reached"
 FINISHED = "the samples that went all the way"
@@ -25,6 +24,7 @@ FINISHED = "the samples that went all the way"
 
 REPLAYED, DECOMPOSED = "replayed", "decomposed"
 
+_T = TypeVar("_T")
 _RESULTS = (Tensor, torch.SymInt, torch.SymBool, torch.SymFloat)
 
 
@@ -33,9 +33,9 @@ class Sample:
     """One call of a function or a module."""
 
     name: str
-    function: Callable[..., Any]
-    args: Sequence[Any]
-    kwargs: dict[str, Any]
+    function: Callable[..., object]
+    args: Sequence[object]
+    kwargs: dict[str, object]
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -53,14 +53,14 @@ class _Repeats(nn.Module):
             s.function for s in samples if isinstance(s.function, nn.Module)
         )
 
-    def forward(self, inputs: list[list[Tensor]]) -> list[Any]:
+    def forward(self, inputs: list[list[Tensor]]) -> list[object]:
         results = []
         for sample, tensors in zip(self.samples, inputs, strict=True):
             for _ in range(self.times):
                 results += self._call(sample, [tensor.clone() for tensor in tensors])
         return results
 
-    def _call(self, sample: Sample, tensors: list[Tensor]) -> list[Any]:
+    def _call(self, sample: Sample, tensors: list[Tensor]) -> list[object]:
         unused = iter(tensors)
         args, kwargs = tree_map_only(Tensor, lambda _: next(unused), (sample.args, sample.kwargs))
         returned = tree_leaves(sample.function(*args, **kwargs))
@@ -68,7 +68,7 @@ class _Repeats(nn.Module):
         return [leaf for leaf in returned if isinstance(leaf, _RESULTS)] or tensors
 
 
-def _dynamic_shape(tensor: Tensor) -> dict[int, Any]:
+def _dynamic_shape(tensor: Tensor) -> dict[int, Dim]:
     """Let the first size vary that can. With all of them, one convolution takes a minute."""
     varying = [(index, size) for index, size in enumerate(tensor.shape) if size > 1][:1]
     return {index: Dim.AUTO(max=4 * size) for index, size in varying}
@@ -82,7 +82,7 @@ def _export(samples: Sequence[Sample], is_dynamic: bool, times: int = 2) -> Expo
     return torch.export.export(model, (inputs,), dynamic_shapes=(shapes,) if has_sizes else None)
 
 
-def _replayed(program: ExportedProgram) -> Any:
+def _replayed(program: ExportedProgram) -> object:
     """A call on symbolic sizes is first recalled the third time, so there are two replays."""
     return program, TorchPass()(TorchPass()(program.graph_module).graph_module)
 
@@ -99,11 +99,11 @@ class Lowerings:
     def parts(self) -> Parts:
         return self._parts | {REACHED: sorted(self._reached), FINISHED: self.finished}
 
-    def stage(self, title: str, run: Callable[[], Any]) -> Any:
+    def stage(self, title: str, run: Callable[[], _T]) -> _T | None:
         """Note all that ``run`` gives, and return its result; None if it raises."""
         results = []
 
-        def parts_of(result: Any) -> Parts:
+        def parts_of(result: _T) -> Parts:
             results.append(result)
             return description.parts_of(result)
 
@@ -127,7 +127,7 @@ class Lowerings:
     def lowers(self, title: str, export: Callable[[], ExportedProgram], backend: str) -> bool:
         """Take it to a ``.pte``. Return whether that worked."""
 
-        def to_edge() -> Any:
+        def to_edge() -> EdgeProgramManager:
             config = EdgeCompileConfig(_check_ir_validity=False)
             return to_edge_transform_and_lower(
                 export(), partitioner=partitioners(backend), compile_config=config

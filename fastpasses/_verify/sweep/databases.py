@@ -8,11 +8,10 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.testing._internal.common_modules import module_db
+from torch.testing._internal.common_modules import ModuleInput, module_db
 
 from fastpasses._verify.sweep.calls import Sample
 
@@ -48,7 +47,7 @@ def of_module(name: str, seed: str) -> list[Sample]:
     """Return a sample of the module, with its weights, set up for inference."""
     info = MODULES[name]
 
-    def sample(given: Any) -> Sample:
+    def sample(given: ModuleInput) -> Sample:
         made, called = given.constructor_input, given.forward_input
         module = info.module_cls(*made.args, **made.kwargs).eval()
         return Sample(name, module, called.args, called.kwargs)

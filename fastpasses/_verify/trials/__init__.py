@@ -10,9 +10,9 @@ import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
-_F = TypeVar("_F", bound=Callable[[], Any])
+_F = TypeVar("_F", bound=Callable[[], object])
 
 _MODULES = (
     "fx",
@@ -34,7 +34,7 @@ class Trial:
     title: str
     names: tuple[str, ...]
     """The optimizations that are on, each of which must do its work. With none, all are on."""
-    run: Callable[[], Any]
+    run: Callable[[], object]
 
 
 _trials: list[Trial] = []

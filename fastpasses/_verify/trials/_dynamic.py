@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,37 +25,37 @@ def _fake_quantized(x: Tensor) -> Tensor:
     )
 
 
-def _start(positions: Tensor, length: Any) -> Any:
+def _start(positions: Tensor, length: int) -> int:
     start = positions[0].item()
     torch._check(start >= 0)
     torch._check(start + length <= 2 * LONGEST)
     return start
 
 
-def _rotated(m: Any, a: Tensor, b: Tensor, positions: Tensor) -> Tensor:
+def _rotated(m: Module, a: Tensor, b: Tensor, positions: Tensor) -> Tensor:
     angles = m.table.narrow(0, _start(positions, a.shape[1]), a.shape[1])
     return a * angles.view(1, -1, 4) - b * angles
 
 
-def _cached(m: Any, a: Tensor, b: Tensor, positions: Tensor) -> Tensor:
+def _cached(m: Module, a: Tensor, b: Tensor, positions: Tensor) -> Tensor:
     m.cache.narrow(1, _start(positions, a.shape[1]), a.shape[1]).copy_(a)
     return b + m.cache[:, :1]
 
 
-def _written_through_a_view(m: Any, a: Tensor, b: Tensor, positions: Tensor) -> Tensor:
+def _written_through_a_view(m: Module, a: Tensor, b: Tensor, positions: Tensor) -> Tensor:
     c = a + b
     half = c.transpose(1, 2)[:, :2]
     c.unsqueeze(0).mul_(2)
     return c + half.sum(1, keepdim=True).transpose(1, 2)
 
 
-def _bounded(m: Any, a: Tensor, b: Tensor, positions: Tensor) -> Tensor:
+def _bounded(m: Module, a: Tensor, b: Tensor, positions: Tensor) -> Tensor:
     torch._check(a.shape[1] != LONGEST + 1)
     return a[:, :LONGEST] + b
 
 
 # Each takes two tensors of shape (1, length, 4), and gives one.
-STEPS: list[Callable[[Any, Tensor, Tensor, Tensor], Tensor]] = [
+STEPS: list[Callable[[Module, Tensor, Tensor, Tensor], Tensor]] = [
     lambda m, a, b, p: a + b,
     lambda m, a, b, p: a * a * b,
     lambda m, a, b, p: a * torch.rsqrt((a * a).mean(-1, keepdim=True) + 1e-5) * m.gain,
@@ -86,7 +85,7 @@ STEPS: list[Callable[[Any, Tensor, Tensor, Tensor], Tensor]] = [
 def random_decoder(seed: int | str, steps: int = 5, layers: int = 4) -> ExportedProgram:
     """Export a random layer several times over, so that its calls settle and then repeat."""
 
-    def forward(m: Module, x: Tensor, positions: Tensor) -> Any:
+    def forward(m: Module, x: Tensor, positions: Tensor) -> object:
         for _ in range(layers):
             rng, values = random.Random(seed), [x]
             for _ in range(steps):

@@ -21,7 +21,7 @@ class Supports(OperatorSupportBase):
         self.nodes = set(nodes)
         self.asked: list[tuple[str, list[str]]] = []
 
-    def is_node_supported(self, submodules: Mapping[str, Any], node: Node) -> bool:
+    def is_node_supported(self, submodules: Mapping[str, torch.nn.Module], node: Node) -> bool:
         self.asked.append((node.name, sorted(submodules)))
         return node in self.nodes
 
@@ -54,7 +54,7 @@ def wiring(graph: Graph) -> list[tuple[str, list[str]]]:
     return [(node.format_node(), [user.name for user in node.users]) for node in graph.nodes]
 
 
-def or_refusal(step: Callable[..., Any], *args: Any) -> Any:
+def or_refusal(step: Callable[..., Any], *args: object) -> Any:
     """Return what one of many random steps returns, or the name and text of what it raises."""
     try:
         return step(*args)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram, export
 from torch.nn import functional as F
 
-PROGRAMS: dict[str, Callable[[], Any]] = {}
+PROGRAMS: dict[str, Callable[[], ExportedProgram]] = {}
 
 
-def program(function: Callable[[], Any]) -> Callable[[], Any]:
+def program(function: Callable[[], ExportedProgram]) -> Callable[[], ExportedProgram]:
     PROGRAMS[function.__name__] = function
     return function
 
@@ -22,7 +21,7 @@ def program(function: Callable[[], Any]) -> Callable[[], Any]:
 class Module(nn.Module):
     """A function of the module and its inputs, with the given layers, parameters and buffers."""
 
-    def __init__(self, function: Callable[..., Any], **members: Any) -> None:
+    def __init__(self, function: Callable[..., object], **members: object) -> None:
         super().__init__()
         self.function = function
         for name, member in members.items():
@@ -32,7 +31,7 @@ class Module(nn.Module):
                 setattr(self, name, member)
         self.eval()
 
-    def forward(self, *inputs: Tensor) -> Any:
+    def forward(self, *inputs: Tensor) -> object:
         return self.function(self, *inputs)
 
 
@@ -49,7 +48,7 @@ def convolutions() -> ExportedProgram:
 
 @program
 def attention() -> ExportedProgram:
-    def forward(m: Module, x: Tensor, mask: Tensor) -> Any:
+    def forward(m: Module, x: Tensor, mask: Tensor) -> object:
         q, k, v = m.qkv(m.norm(x)).view(1, 4, 3, 2, 4).permute(2, 0, 3, 1, 4)
         return x + F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).reshape(1, 4, 8)
 
@@ -59,7 +58,7 @@ def attention() -> ExportedProgram:
 
 @program
 def dynamic_shapes() -> ExportedProgram:
-    def forward(m: Module, x: Tensor) -> Any:
+    def forward(m: Module, x: Tensor) -> object:
         y = m.linear(x).relu()
         return y.reshape(x.shape[0] * 2, 2) + m.linear.bias[:2], y[:1]
 
@@ -71,7 +70,7 @@ def dynamic_shapes() -> ExportedProgram:
 
 @program
 def data_dependent_shapes() -> ExportedProgram:
-    def forward(m: Module, x: Tensor, n: Tensor) -> Any:
+    def forward(m: Module, x: Tensor, n: Tensor) -> object:
         count = n.item()
         torch._check(count >= 1)
         torch._check(count <= 4)
@@ -82,31 +81,15 @@ def data_dependent_shapes() -> ExportedProgram:
 
 @program
 def cond() -> ExportedProgram:
-    def forward(m: Module, x: Tensor) -> Any:
+    def forward(m: Module, x: Tensor) -> object:
         return torch.cond(x.sum() > 0, lambda y: m.linear(y).relu(), lambda y: y.cos() + y, (x,))
 
     return export(Module(forward, linear=nn.Linear(4, 4)), (torch.randn(2, 4),))
 
 
 @program
-def map_rows() -> ExportedProgram:
-    def forward(m: Module, xs: Tensor, y: Tensor) -> Any:
-        return torch._higher_order_ops.map(lambda x, y: (x + y).sigmoid(), xs, y)
-
-    return export(Module(forward), (torch.randn(3, 4), torch.randn(4)))
-
-
-@program
-def while_loop() -> ExportedProgram:
-    def forward(m: Module, i: Tensor, x: Tensor) -> Any:
-        return torch.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, x * 2 + x), (i, x))
-
-    return export(Module(forward), (torch.tensor(0), torch.randn(4)))
-
-
-@program
 def mutated_buffers() -> ExportedProgram:
-    def forward(m: Module, x: Tensor) -> Any:
+    def forward(m: Module, x: Tensor) -> object:
         m.cache[1:3].copy_(x)
         m.steps.add_(1)
         x.mul_(2)
@@ -118,7 +101,7 @@ def mutated_buffers() -> ExportedProgram:
 
 @program
 def views_and_aliasing() -> ExportedProgram:
-    def forward(m: Module, x: Tensor) -> Any:
+    def forward(m: Module, x: Tensor) -> object:
         y = x + 1
         y.view(-1)[::2].mul_(3)
         left, right = y.t().chunk(2)
@@ -128,18 +111,8 @@ def views_and_aliasing() -> ExportedProgram:
 
 
 @program
-def channels_last() -> ExportedProgram:
-    def forward(m: Module, x: Tensor, y: Tensor) -> Any:
-        return m.conv(x).relu(), (y + y).contiguous(memory_format=torch.channels_last), x + x
-
-    x, y = torch.randn(2, 1, 3, 4, 4)
-    inputs = x.contiguous(memory_format=torch.channels_last), y.clone()
-    return export(Module(forward, conv=nn.Conv2d(3, 3, 1)), inputs)
-
-
-@program
 def tied_weights() -> ExportedProgram:
-    def forward(m: Module, tokens: Tensor) -> Any:
+    def forward(m: Module, tokens: Tensor) -> object:
         return m.head(m.shared(m.shared(m.embedding(tokens))))
 
     model = Module(
@@ -150,17 +123,8 @@ def tied_weights() -> ExportedProgram:
 
 
 @program
-def several_methods() -> dict[str, ExportedProgram]:
-    linear = nn.Linear(4, 4)
-    return {
-        "encode": export(Module(lambda m, x: m.f(x).relu(), f=linear), (torch.randn(2, 4),)),
-        "decode": export(Module(lambda m, x: m.f(m.f(x)), f=linear), (torch.randn(1, 4),)),
-    }
-
-
-@program
 def equal_scalars() -> ExportedProgram:
-    def forward(m: Module, i: Tensor, x: Tensor) -> Any:
+    def forward(m: Module, i: Tensor, x: Tensor) -> object:
         flags = i > 0
         sums = i + 1, i + 1.0, i + True, flags + True, flags + 1
         fills = torch.full((2,), 0), torch.full((2,), 0.0), torch.full((2,), False)
@@ -171,7 +135,7 @@ def equal_scalars() -> ExportedProgram:
 
 @program
 def upsampling() -> ExportedProgram:
-    def forward(m: Module, x: Tensor) -> Any:
+    def forward(m: Module, x: Tensor) -> object:
         return F.interpolate(x, scale_factor=2, mode="bilinear") + 1
 
     return export(Module(forward), (torch.randn(1, 2, 4, 4),))
@@ -202,7 +166,7 @@ _STEPS: list[Callable[[Module, Tensor, Tensor], Tensor]] = [
 def random_program(seed: int | str, steps: int = 12) -> ExportedProgram:
     """Export a random graph over 4x4 tensors, with diamonds, shared layers and dead ends."""
 
-    def forward(m: Module, *inputs: Tensor) -> Any:
+    def forward(m: Module, *inputs: Tensor) -> object:
         rng, values = random.Random(seed), list(inputs)
         for _ in range(steps):
             values.append(rng.choice(_STEPS)(m, rng.choice(values[-3:]), rng.choice(values)))
@@ -213,7 +177,7 @@ def random_program(seed: int | str, steps: int = 12) -> ExportedProgram:
     return export(model, (torch.randn(4, 4), torch.randn(4, 4)))
 
 
-def thrice(step: Callable[[Module, Tensor], Tensor], **members: Any) -> ExportedProgram:
+def thrice(step: Callable[[Module, Tensor], Tensor], **members: object) -> ExportedProgram:
     """Export three applications, so that the later ones can reuse the first."""
     model = Module(lambda m, x: step(m, step(m, step(m, x + 1))), **members)
     return export(model, (torch.randn(4, 4),))

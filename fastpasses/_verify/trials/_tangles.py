@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
-from typing import Any
 
 import torch
-from executorch.exir import to_edge
+from executorch.exir import EdgeProgramManager, to_edge
 from executorch.exir.backend.backend_api import MethodProgramsPartitionerSpec, to_backend
 from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
 from executorch.exir.backend.partitioner import DelegationSpec, Partitioner, PartitionResult
 from executorch.exir.backend.utils import tag_constant_data, tag_mutated_buffer
 from executorch.exir.lowered_backend_module import get_lowered_submodules
 from torch import Tensor
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 
 from fastpasses._verify.trials._graphs import Supports, wiring
@@ -59,15 +60,15 @@ def _several_steps(x: Tensor) -> Tensor:
     return ((x.sin() * x).cos() + x).tanh().exp() * x.abs().neg()
 
 
-def tangle(seed: int, *, branch: bool = False, dynamic: bool = False) -> Any:
+def tangle(seed: int, *, branch: bool = False, dynamic: bool = False) -> EdgeProgramManager:
     torch.manual_seed(seed)
     shapes = [{0: torch.export.Dim("rows", max=8)}] * 2 if dynamic else None
     inputs = torch.rand(3, 4), torch.rand(3, 4)
     return to_edge(torch.export.export(Tangle(seed, branch), inputs, dynamic_shapes=shapes))
 
 
-def described(program: Any) -> str:
-    modules = [m for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule)]
+def described(program: ExportedProgram) -> str:
+    modules = [m for m in program.graph_module.modules() if isinstance(m, GraphModule)]
     nodes = [node for module in modules for node in module.graph.nodes]
     return repr(
         [
@@ -82,20 +83,20 @@ def described(program: Any) -> str:
 
 class FastpassesRecorder(BackendDetails):
     @staticmethod
-    def preprocess(edge_program: Any, compile_specs: Any) -> PreprocessResult:
+    def preprocess(edge_program: ExportedProgram, compile_specs: object) -> PreprocessResult:
         return PreprocessResult(described(edge_program).encode())
 
 
 class Tagging(Partitioner):
     """Gives each list of nodes that ``choose(graph_module)`` returns a tag, in that order."""
 
-    def __init__(self, choose: Callable[[Any], list[list[Any]]]) -> None:
+    def __init__(self, choose: Callable[[GraphModule], list[list[Node]]]) -> None:
         self.choose = choose
 
-    def partition(self, exported_program: Any) -> PartitionResult:
+    def partition(self, exported_program: ExportedProgram) -> PartitionResult:
         tags: dict[str, DelegationSpec] = {}
         for module in exported_program.graph_module.modules():
-            for nodes in self.choose(module) if isinstance(module, torch.fx.GraphModule) else ():
+            for nodes in self.choose(module) if isinstance(module, GraphModule) else ():
                 tag = f"tag{len(tags)}"
                 tags[tag] = DelegationSpec("FastpassesRecorder", [])
                 for node in nodes:
@@ -108,7 +109,7 @@ class Tagging(Partitioner):
 def seeded_partitioner(seed: int) -> Tagging:
     rng = random.Random(seed)
 
-    def choose(module: Any) -> list[list[Any]]:
+    def choose(module: GraphModule) -> list[list[Node]]:
         nodes = [n for n in module.graph.nodes if hasattr(n.target, "_op") and rng.random() < 0.65]
         partitioner = CapabilityBasedPartitioner(
             module, Supports(nodes), True, skip_horizontal_fusion=rng.random() < 0.5
@@ -119,12 +120,12 @@ def seeded_partitioner(seed: int) -> Tagging:
     return Tagging(choose)
 
 
-def all_methods(program: Any, partitioner: Partitioner) -> Any:
+def all_methods(program: ExportedProgram, partitioner: Partitioner) -> ExportedProgram:
     """Delegate by the entry that ``to_edge_transform_and_lower`` takes."""
     return to_backend(MethodProgramsPartitionerSpec({"f": program}, {"f": partitioner}))["f"]
 
 
-def delegated(program: Any) -> tuple[str, list[tuple[str, bytes]]]:
+def delegated(program: ExportedProgram) -> tuple[str, list[tuple[str, bytes]]]:
     """Describe a program, and what each of its delegates was given."""
     delegates = get_lowered_submodules(program.graph_module)
     return described(program), [(name, module.processed_bytes) for name, module, _ in delegates]

@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import random
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 from unittest import mock
 
 import torch
@@ -29,14 +29,14 @@ from fastpasses._verify.trials._models import PROGRAMS, Module
 aten, edge = torch.ops.aten, ops.edge.aten
 
 
-def tosa(version: str = "TOSA-1.0+FP") -> AbstractContextManager[Any]:
+def tosa(version: str = "TOSA-1.0+FP") -> AbstractContextManager[object]:
     from executorch.backends.arm.tosa.specification import TosaLoweringContext, TosaSpecification
 
     return TosaLoweringContext(TosaSpecification.create_from_string(version))
 
 
 @trial("arm_decompositions")
-def arms_decompositions() -> Any:
+def arms_decompositions() -> object:
     from executorch.backends.arm import _passes
 
     layers = {
@@ -74,7 +74,7 @@ def between_permutes(adds: int) -> ExportedProgram:
 
 
 @trial("arm_permute_constants")
-def a_reused_permute_pass() -> Any:
+def a_reused_permute_pass() -> object:
     from executorch.backends.arm._passes import RemovePermutesAroundElementwiseTosaOps
 
     programs, targets = [between_permutes(2), between_permutes(5)], []
@@ -96,7 +96,7 @@ class Regions(RemovePermutesAroundElementwiseOps):
         super().call(graph_module)
         return self.found
 
-    def permute_subgraph(self, subgraph: Any) -> bool:
+    def permute_subgraph(self, subgraph: RemovePermutesAroundElementwiseOps.Subgraph) -> bool:
         self.found.append(sorted(node.name for node in subgraph.nodes))
         return False
 
@@ -106,7 +106,7 @@ def permute_graph(seed: int) -> GraphModule:
     values = [graph.placeholder("x")]
     values[0].meta["val"] = torch.empty(2, 2, 2)
 
-    def call(target: Any, *args: Any) -> Node:
+    def call(target: Callable[..., object], *args: object) -> Node:
         node = graph.call_function(target, args)
         node.meta["val"] = target(*torch.fx.map_arg(args, lambda n: n.meta["val"]))
         return node
@@ -130,7 +130,7 @@ def permute_graph(seed: int) -> GraphModule:
 
 
 @trial("permute_regions")
-def regions_between_permutes() -> Any:
+def regions_between_permutes() -> object:
     instance = Regions()
     found = [instance.call(permute_graph(seed)) for seed in range(300)]
     assert sum(map(bool, found)) > 30
@@ -138,8 +138,8 @@ def regions_between_permutes() -> Any:
 
 
 @trial("permute_regions")
-def a_region_that_ends_in_a_flattening() -> Any:
-    def forward(m: Module, x: Tensor) -> Any:
+def a_region_that_ends_in_a_flattening() -> object:
+    def forward(m: Module, x: Tensor) -> object:
         return x.permute(0, 2, 1).tanh().view(1, 4).cumsum(1), x.permute(2, 1, 0).tanh()
 
     edge_program = to_edge(torch.export.export(Module(forward), (torch.ones(1, 4, 1),)))
@@ -147,7 +147,7 @@ def a_region_that_ends_in_a_flattening() -> Any:
 
 
 @trial("tosa_results", "fake_results")
-def tosa_operators() -> Any:
+def tosa_operators() -> object:
     results = []
     with FakeTensorMode():
         x, table = torch.empty(2, dtype=torch.int16), torch.empty(513, dtype=torch.int16)
@@ -164,7 +164,7 @@ def tosa_operators() -> Any:
 
 
 @trial("arm_stack_traces")
-def stack_traces_of_new_nodes() -> Any:
+def stack_traces_of_new_nodes() -> object:
     from executorch.backends.arm._passes.arm_pass_utils import create_node
 
     def add(depth: int) -> Node:
@@ -187,11 +187,11 @@ def stack_traces_of_new_nodes() -> Any:
 
 
 @trial("xnnpack_caller")
-def the_partitioners_caller() -> Any:
+def the_partitioners_caller() -> object:
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 
     class Asks(XnnpackPartitioner):
-        def partition(self, program: ExportedProgram) -> Any:
+        def partition(self, program: ExportedProgram) -> object:
             answers.append(self._check_if_called_from_to_backend())
             return super().partition(program)
 
@@ -204,7 +204,7 @@ def the_partitioners_caller() -> Any:
 
 
 @trial("xnnpack_patterns")
-def patterns_that_are_needed_later() -> Any:
+def patterns_that_are_needed_later() -> object:
     from executorch.backends.xnnpack._passes import convert_to_sdpa as sdpa
     from executorch.backends.xnnpack._passes import convert_to_upsample_bilinear2d as bilinear
     from executorch.backends.xnnpack.utils.configs import get_xnnpack_edge_compile_config
@@ -219,7 +219,7 @@ def patterns_that_are_needed_later() -> Any:
 
 
 @trial("vulkan_patterns")
-def vulkans_patterns() -> Any:
+def vulkans_patterns() -> object:
     from executorch.backends.vulkan import patterns
 
     def spoil(pattern: Graph, *args: object, **kwargs: object) -> None:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import random
-from typing import Any
 
-from fastpasses._verify.sweep.calls import FINISHED, lower_all
+from fastpasses._verify.sweep.calls import FINISHED, Parts, lower_all
 from fastpasses._verify.trials import trial
 
 
-def _slice(count: int, is_dynamic: bool) -> Any:
+def _slice(count: int, is_dynamic: bool) -> Parts:
     from fastpasses._verify.sweep import databases  # Its import is for a fork only.
 
     names = random.Random(count).sample(sorted(databases.OPERATORS), count)
@@ -20,5 +19,5 @@ def _slice(count: int, is_dynamic: bool) -> Any:
 
 
 @trial()
-def some_operators() -> Any:
+def some_operators() -> object:
     return _slice(12, is_dynamic=False), _slice(4, is_dynamic=True)

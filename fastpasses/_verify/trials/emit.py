@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from functools import partial
-from typing import Any
 
 import torch
 from executorch.exir import memory
@@ -31,14 +30,14 @@ def random_specs(seed: int) -> list[TensorSpec]:
     return specs
 
 
-def plan(specs: list[TensorSpec], algorithms: list[Any] | None = None) -> Any:
+def plan(specs: list[TensorSpec], algorithms: list[object] | None = None) -> object:
     module = GraphModule(nn.Module(), Graph())
     sizes = MemoryPlanningAlgorithmSuite(algorithms)(16, specs, module, None, 0)
     return sizes, [(spec.mem_id, spec.mem_obj_id, spec.mem_offset) for spec in specs]
 
 
 @trial("memory_planning")
-def random_lifetimes() -> Any:
+def random_lifetimes() -> object:
     apart = [partial(greedy, allow_overlapping_allocations=False), naive]
     return [plan(random_specs(seed), suite) for suite in (None, apart) for seed in range(60)]
 
@@ -52,7 +51,7 @@ def graph_of_views(seed: int, length: int = 14) -> GraphModule:
     copy = aten.view_copy.default
     for _ in range(length):
         a, b = rng.choice(nodes[-3:]), rng.choice(nodes)
-        calls: list[Any] = [(copy, a, [4])] * 5 + [(aten.mul.Tensor, a, b)] * 3
+        calls: list[tuple[object, ...]] = [(copy, a, [4])] * 5 + [(aten.mul.Tensor, a, b)] * 3
         calls += [(memory.view, a, [4]), (aten.alias.default, a), (aten.add_.Tensor, b, a)]
         target, *args = rng.choice(calls)
         node = graph.call_function(target, tuple(args))
@@ -69,12 +68,12 @@ def graph_of_views(seed: int, length: int = 14) -> GraphModule:
 
 
 @trial("view_replacement")
-def copies_that_become_views() -> Any:
-    def replace(seed: int) -> Any:
+def copies_that_become_views() -> object:
+    def replace(seed: int) -> object:
         result = ReplaceViewCopyWithViewPass().call(graph_of_views(seed))
         seen: dict[int, int] = {}
 
-        def number(spec: Any) -> Any:
+        def number(spec: object) -> object:
             parts = spec if type(spec) is list else filter(None, [getattr(spec, "_base", None)])
             return seen.setdefault(id(spec), len(seen)), [*map(number, parts)]
 

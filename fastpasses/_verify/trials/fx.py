@@ -8,11 +8,10 @@ import operator
 import pickle
 import random
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.fx import Graph, Interpreter, symbolic_trace
+from torch.fx import Graph, GraphModule, Interpreter, symbolic_trace
 from torch.fx.traceback import NodeSource, NodeSourceAction
 
 from fastpasses._verify.description import describe
@@ -23,8 +22,8 @@ aten = torch.ops.aten
 
 
 @trial("dead_code")
-def dead_nodes() -> Any:
-    def eliminate(seed: int) -> tuple[bool, list[str], Any]:
+def dead_nodes() -> object:
+    def eliminate(seed: int) -> tuple[bool, list[str], object]:
         rng, erased = random.Random(seed), []
         module, _ = random_graph(rng)
         for node in module.graph.find_nodes(op="call_function", target=torch.mul):
@@ -38,7 +37,7 @@ def dead_nodes() -> Any:
 
 
 @trial("graph_building")
-def new_nodes() -> Any:
+def new_nodes() -> object:
     names = [None, None, "add", "add_1", "add_7", "add_007", "input", "input_1", "a.b", "2", ""]
     targets = [operator.add, operator.mul, aten.add.Tensor, nn.ReLU, nn.MaxPool2d]
     rng, graph = random.Random(0), Graph()
@@ -56,9 +55,9 @@ def new_nodes() -> Any:
 
 
 @trial("lazy_code")
-def code_of_edited_graphs() -> Any:
+def code_of_edited_graphs() -> object:
     """However the code is reached, it is that of the graph as it was at the ``recompile``."""
-    uses: list[Callable[[Any], Any]] = [
+    uses: list[Callable[[GraphModule], object]] = [
         lambda module: module(torch.tensor(5)),
         lambda module: module.forward(torch.tensor(5)),
         lambda module: (module.code, module.forward.__code__.co_filename, sorted(vars(module))),
@@ -81,7 +80,7 @@ def code_of_edited_graphs() -> Any:
 
 
 @trial("lazy_code")
-def order_of_found_nodes() -> Any:
+def order_of_found_nodes() -> object:
     module = symbolic_trace(lambda x: x)
     graph = module.graph
     for name in "cba":
@@ -92,7 +91,7 @@ def order_of_found_nodes() -> Any:
 
 
 @trial("provenance")
-def histories() -> Any:
+def histories() -> object:
     graph, records = Graph(), list[NodeSource]()
     for target in (aten.sin.default, aten.cos.default, operator.neg, aten.sin.default):
         node = graph.call_function(target, (1,))
@@ -103,15 +102,15 @@ def histories() -> Any:
 
 
 @trial("garbage_collection")
-def collected_cycles() -> Any:
-    cycle: list[Any] = []
+def collected_cycles() -> object:
+    cycle: list[object] = []
     cycle.append(cycle)
     del cycle
     return gc.isenabled(), gc.collect() > 0
 
 
 @trial("frame_stack")
-def stages_that_return_and_raise() -> Any:
+def stages_that_return_and_raise() -> object:
     program = torch.export.export(nn.Linear(2, 2), (torch.ones(2),)).run_decompositions()
     interpreter = Interpreter(symbolic_trace(lambda x, y: x // y))
     return program, interpreter.run(7, 2, initial_env={}), or_refusal(interpreter.run, 7, 0)[0]

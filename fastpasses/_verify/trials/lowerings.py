@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
-from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge_transform_and_lower
+from executorch.exir import (
+    EdgeCompileConfig,
+    ExecutorchBackendConfig,
+    ExecutorchProgramManager,
+    to_edge_transform_and_lower,
+)
+from executorch.exir.backend.partitioner import Partitioner
+from executorch.exir.pass_manager import PassType
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 from torch.fx import GraphModule, symbolic_trace
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantizer import Quantizer
 
 from fastpasses._verify.trials import trial
 from fastpasses._verify.trials._models import PROGRAMS, Module, conv_net, random_program, thrice
 
 
-def partitioners(backend: str) -> list[Any]:
+def partitioners(backend: str) -> list[Partitioner]:
     """Return new partitioners for "portable", "xnnpack", "vulkan", "tosa" or "tosa-int"."""
     if backend == "portable":
         return []
@@ -34,14 +41,14 @@ def partitioners(backend: str) -> list[Any]:
 
 
 def lower(
-    programs: Any,
+    programs: ExportedProgram | dict[str, ExportedProgram],
     backend: str = "portable",
     *,
-    passes: Any = None,
+    passes: list[PassType] | None = None,
     etrecord: bool = True,
     check: bool = True,
     traces: bool = False,
-) -> Any:
+) -> ExecutorchProgramManager:
     """Lower an exported program, or a dict of them, all the way."""
     edge = to_edge_transform_and_lower(
         programs,
@@ -53,7 +60,7 @@ def lower(
     return edge.to_executorch(ExecutorchBackendConfig(emit_stacktrace=traces))
 
 
-def _quantizer(backend: str) -> Any:
+def _quantizer(backend: str) -> Quantizer:
     if backend == "xnnpack":
         from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as module
 
@@ -80,13 +87,13 @@ def quantized(backend: str) -> object:
 
 
 @trial()
-def portable() -> Any:
+def portable() -> object:
     names = "dynamic_shapes", "cond", "mutated_buffers", "views_and_aliasing", "equal_scalars"
     return [lower(PROGRAMS[name]()) for name in names]
 
 
 @trial()
-def a_traced_submodule() -> Any:
+def a_traced_submodule() -> object:
     """Its stack traces name generated code."""
     inner = symbolic_trace(nn.Sequential(nn.ReLU()))
     inner.recompile()
@@ -107,10 +114,10 @@ def a_quantized_submodule() -> object:
 
 
 @trial()
-def xnnpack() -> Any:
+def xnnpack() -> object:
     return quantized("xnnpack"), lower(random_program("xnnpack", steps=16), "xnnpack")
 
 
 @trial()
-def tosa() -> Any:
+def tosa() -> object:
     return lower(PROGRAMS["convolutions"](), "tosa")

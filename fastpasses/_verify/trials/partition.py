@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import random
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import torch
 from executorch.exir.backend.backend_api import to_backend
@@ -26,11 +25,11 @@ from fastpasses._verify.trials._tangles import all_methods, delegated, seeded_pa
 _SEEDS = range(1_200)
 
 
-def random_partitioner(cls: type, seed: int) -> Callable[[], Any]:
+def random_partitioner(cls: type, seed: int) -> Callable[[], CapabilityBasedPartitioner]:
     """Return a function that makes a partitioner, always for the same random graph."""
     rng = random.Random(seed)
     module, supported = random_graph(rng)
-    options: dict[str, Any] = {
+    options: dict[str, object] = {
         "allows_single_node_partition": rng.random() < 0.7,
         "non_compute_ops": rng.choice([None, ["torch.mul"]]),
         "allowed_single_node_partition_ops": rng.choice([None, ["torch.add"]]),
@@ -54,7 +53,9 @@ def _groups(rng: random.Random, graph: Graph) -> list[list[Node]]:
     return groups
 
 
-def proposals(makers: Iterable[Callable[[], Any]], order: Callable[..., Any] = list) -> Any:
+def proposals(
+    makers: Iterable[Callable[[], CapabilityBasedPartitioner]], order: Callable[..., object] = list
+) -> object:
     """Return each partitioner's partitions, and the questions that it asked."""
     results = []
     for partitioner in (make() for make in makers):
@@ -65,18 +66,18 @@ def proposals(makers: Iterable[Callable[[], Any]], order: Callable[..., Any] = l
 
 
 @trial("capability_partitioner")
-def capability_based_partitions() -> Any:
+def capability_based_partitions() -> object:
     return proposals(random_partitioner(CapabilityBasedPartitioner, seed) for seed in _SEEDS)
 
 
 @trial("group_partitioner")
-def group_based_partitions() -> Any:
+def group_based_partitions() -> object:
     """Upstream keeps a group in a set, so the order of its nodes follows their addresses."""
     return proposals((random_partitioner(GroupBasedPartitioner, s) for s in _SEEDS), sorted)
 
 
 @trial("delegation")
-def random_delegates() -> Any:
+def random_delegates() -> object:
     results = []
     for kind in range(3):
         edge = tangle(kind, dynamic=kind == 1, branch=kind == 2).exported_program()
@@ -91,7 +92,7 @@ def random_delegates() -> Any:
 
 
 @trial("delegate_results")
-def calls_of_a_delegate() -> Any:
+def calls_of_a_delegate() -> object:
     model = Module(lambda m, x: m.linear(x).sum([0]), linear=nn.Linear(3, 3))
     program = torch.export.export(model, (torch.ones(2, 3),))
     delegate = LoweredBackendModule(program, "none", b"", [])

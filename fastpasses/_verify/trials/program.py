@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import random
-from typing import Any
 
 import torch
 from executorch.backends.transforms import utils
@@ -41,7 +40,7 @@ def scaled() -> ExportedProgram:
     return torch.export.export(_Scaled(), (torch.ones(2), 3))
 
 
-def _edit(program: ExportedProgram, rng: random.Random, step: int) -> Any:
+def _edit(program: ExportedProgram, rng: random.Random, step: int) -> object:
     """Mostly add or delete; sometimes do it wrongly, or write to a spec behind their backs."""
     graph, specs = program.graph, program.graph_signature.input_specs
     inputs = graph.find_nodes(op="placeholder")
@@ -65,7 +64,7 @@ def _edit(program: ExportedProgram, rng: random.Random, step: int) -> Any:
 @trial("constant_placeholders")
 @trial("signature_lookups")
 @trial("constant_placeholders", "signature_lookups")
-def edits_of_constants() -> Any:
+def edits_of_constants() -> object:
     exported, seen = scaled(), []
     for seed in range(12):
         rng, program = random.Random(seed), copy.deepcopy(exported)
@@ -87,7 +86,7 @@ def edits_of_constants() -> Any:
 
 
 @trial("unused_parameters")
-def an_unused_bias() -> Any:
+def an_unused_bias() -> object:
     program = scaled()
     weight, bias, *_ = program.graph.nodes
     bias.replace_all_uses_with(weight)
@@ -100,8 +99,8 @@ def an_unused_bias() -> Any:
 
 
 @trial("sibling_modules")
-def paths_of_tensors() -> Any:
-    def assign(seed: int) -> Any:
+def paths_of_tensors() -> object:
+    def assign(seed: int) -> object:
         rng, root = random.Random(seed), nn.Module()
         root.plain = 0
         root.add_module("none", None)
@@ -119,7 +118,7 @@ def paths_of_tensors() -> Any:
 
 
 @trial("sibling_modules")
-def names_of_copies() -> Any:
+def names_of_copies() -> object:
     inner = Module(
         lambda m, x: sum(child(x) for child in m.children()),
         **{name: nn.Linear(2, 2, bias=name == "a") for name in ("b", "a@2", "a")},
@@ -133,7 +132,7 @@ def names_of_copies() -> Any:
 
 
 @trial("range_constraints")
-def constraints_after_each_pass() -> Any:
+def constraints_after_each_pass() -> object:
     """One pass narrows a range, and one program is edited after another took its constraints."""
 
     def narrow(module: GraphModule) -> PassResult:

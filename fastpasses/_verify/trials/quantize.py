@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +18,7 @@ from fastpasses._verify.trials._models import conv_net
 
 
 @trial("attribute_names", "device_lookup")
-def names_with_gaps() -> Any:
+def names_with_gaps() -> object:
     model = captured(4)
     for name in ("activation_post_process_1", "activation_post_process_4", "_scale_2"):
         setattr(model, name, 0)
@@ -32,7 +31,7 @@ def names_with_gaps() -> Any:
 
 
 @trial("batch_norm_folding")
-def folded_batch_norms() -> Any:
+def folded_batch_norms() -> object:
     def fold(name: str, layer: Callable[..., nn.Module], rank: int) -> GraphModule:
         pairs = (nn.Sequential(layer(bias=i != 1), nn.BatchNorm1d(2)) for i in range(3))
         module = torch.export.export(
@@ -48,13 +47,13 @@ def folded_batch_norms() -> Any:
     )
 
 
-def _note_range(seen: list[Any], *ends: int) -> float:
+def _note_range(seen: list[object], *ends: int) -> float:
     seen.append(ends)
     return 0.0
 
 
 @trial("histogram_search")
-def ranges_of_histograms() -> Any:
+def ranges_of_histograms() -> object:
     batches: list[Callable[[], Tensor]] = [
         lambda: torch.randn(100_000) ** 5,
         lambda: torch.randn(200_000),
@@ -63,7 +62,7 @@ def ranges_of_histograms() -> Any:
         lambda: torch.cat([torch.randn(300_000), torch.tensor([-400.0])]),
         lambda: torch.ones(3),
     ]
-    results: list[Any] = []
+    results: list[object] = []
     for library, chosen in ((observer, batches), (torch_ao_observer, batches[:2])):
         for batch in chosen:
             watcher = library.HistogramObserver()
@@ -86,7 +85,7 @@ def ranges_of_histograms() -> Any:
 
 
 @trial("quantizer_patterns")
-def annotations_with_and_without_a_batch_norm() -> Any:
+def annotations_with_and_without_a_batch_norm() -> object:
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer, xnnpack_quantizer_utils
 
     annotators = xnnpack_quantizer_utils.OP_TO_ANNOTATOR

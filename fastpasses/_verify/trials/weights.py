@@ -10,16 +10,16 @@ import io
 import pickle
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from typing import Any
 from unittest import mock
 
 import torch
-from executorch.exir import ExecutorchBackendConfig, to_edge
+from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig, to_edge
 from executorch.exir._serialize._named_data_store import NamedDataStore
 from executorch.exir.backend import backend_api
 from executorch.exir.backend.backend_details import BackendDetails, PreprocessResult
 from executorch.exir.backend.canonical_partitioners.all_node_partitioner import AllNodePartitioner
 from torch import Tensor, nn
+from torch.export import ExportedProgram
 
 from fastpasses._verify.outcome import parts_of_program
 from fastpasses._verify.trials import lowerings, trial
@@ -33,17 +33,17 @@ def as_if_large() -> AbstractContextManager[object]:
     return mock.patch.object(large_models, "LEAST_BYTES", 2**18)
 
 
-def linears(count: int = 3, dtype: torch.dtype = torch.float32) -> Any:
+def linears(count: int = 3, dtype: torch.dtype = torch.float32) -> ExportedProgram:
     """Return the exported program. Its first and last layers have equal weights."""
     model = nn.Sequential(*(nn.Linear(WIDTH, WIDTH, dtype=dtype) for _ in range(count))).eval()
     model[-1].weight.data.copy_(model[0].weight)
     return torch.export.export(model, (torch.ones(1, WIDTH, dtype=dtype),))
 
 
-def facts(tensors: Iterable[Tensor]) -> list[Any]:
+def facts(tensors: Iterable[Tensor]) -> list[object]:
     """Describe each tensor with its storage, and which of them are one or share one."""
     numbers: dict[int, int] = {}
-    result = []
+    result: list[object] = []
     for tensor in tensors:
         storage = tensor.untyped_storage()
         values = tensor.detach().resolve_conj().flatten().contiguous().view(torch.uint8)
@@ -81,7 +81,7 @@ class EditingBackend(BackendDetails):
     """It edits its weights in every way, and reports them before and after."""
 
     @staticmethod
-    def preprocess(edge_program: Any, compile_specs: Any) -> Any:
+    def preprocess(edge_program: ExportedProgram, compile_specs: object) -> PreprocessResult:
         weights = edge_program.state_dict
         before = facts([*weights.values(), *edge_program.constants.values()])
         with torch.no_grad():
@@ -100,7 +100,7 @@ class EditingBackend(BackendDetails):
 
 
 @trial("weight_copies")
-def a_backend_that_edits_its_weights() -> Any:
+def a_backend_that_edits_its_weights() -> object:
     model = Assorted()
     program = torch.export.export(model, (torch.ones(1),))
     before = facts(model.state_dict().values())
@@ -114,19 +114,19 @@ class StoringBackend(BackendDetails):
     """It puts its weights in a store of named data, as XNNPACK and Vulkan do."""
 
     @staticmethod
-    def preprocess(edge_program: Any, compile_specs: Any) -> Any:
+    def preprocess(edge_program: ExportedProgram, compile_specs: object) -> PreprocessResult:
         store = NamedDataStore()
         for name, weight in edge_program.state_dict.items():
             store.add_named_data(name, weight.detach(), 16, "apart" if "1" in name else None)
         return PreprocessResult(b"graph", data_store_output=store.get_named_data_store_output())
 
 
-def to_edge_and_store(program: Any) -> Any:
+def to_edge_and_store(program: ExportedProgram) -> EdgeProgramManager:
     return to_edge(program).to_backend(AllNodePartitioner(StoringBackend.__name__, []))
 
 
 @trial("weight_bytes")
-def weights_in_each_kind_of_file() -> Any:
+def weights_in_each_kind_of_file() -> object:
     results = []
     for lower, is_external in [(to_edge_and_store, False), (to_edge, False), (to_edge, True)]:
         config = ExecutorchBackendConfig(external_constants=is_external)
@@ -142,7 +142,7 @@ def weights_in_each_kind_of_file() -> Any:
 
 
 @trial("traced_weights")
-def a_constant_function_of_a_weight() -> Any:
+def a_constant_function_of_a_weight() -> object:
     @torch.compiler.assume_constant_result
     def doubled(weight: Tensor) -> Tensor:
         return weight.mul_(2)[::64].clone()
@@ -163,7 +163,7 @@ def a_constant_function_of_a_weight() -> Any:
 
 
 @trial("tosa_constants")
-def constants_of_several_sizes_and_types() -> Any:
+def constants_of_several_sizes_and_types() -> object:
     class Branching(nn.Module):
         """Its graphs have blocks of their own, whose tables share vtables across the weights."""
 
@@ -171,7 +171,7 @@ def constants_of_several_sizes_and_types() -> Any:
             super().__init__()
             self.one, self.other = nn.Linear(WIDTH, 131), nn.Linear(131, 301)
 
-        def forward(self, x: Tensor) -> Any:
+        def forward(self, x: Tensor) -> object:
             y = self.other(self.one(x))
             return torch.cond(x.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (y,))
 
