@@ -10,10 +10,8 @@ used are resident.
 
 from __future__ import annotations
 
-from typing import Any
-
 from fastpasses._engine.optimization import Optimization
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Wrapper
 from fastpasses._rewrite.blame import PLUMBING
 
 _STAGES = (
@@ -25,11 +23,11 @@ _WORDS = 2**15
 """The size of the frame, and so of the room that is left: enough for a thousand ordinary ones."""
 
 
-def _with_room(target: str) -> Patch:
-    patch = Patch(target)
+def _with_room(target: str) -> Wrapper:
+    patch = Wrapper(target)
 
     @patch.gate
-    def stage(*args: Any, **kwargs: Any) -> Any:
+    def stage(*args: object, **kwargs: object) -> object:
         return patch.stock(*args, **kwargs)
 
     stage.__code__ = stage.__code__.replace(co_stacksize=_WORDS)

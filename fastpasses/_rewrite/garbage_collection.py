@@ -16,19 +16,18 @@ import gc
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 
 from fastpasses._engine.optimization import Memory, Optimization
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Wrapper
 
-_new_program = Patch("torch.export.exported_program:ExportedProgram.__init__")
+_new_program = Wrapper("torch.export.exported_program:ExportedProgram.__init__")
 
 _THRESHOLDS = 50_000, 10, 1
 """A full collection is considered after a million new objects, not after 90,000."""
 _LEAST_BYTES = 48 * 2**20
-"""Fewer new weights than these are not worth a full collection."""
+"""Fewer weights than these are not worth a full collection."""
 
 
 class _Weights(Memory):
@@ -38,17 +37,18 @@ class _Weights(Memory):
         self._sizes: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()
         self._new_bytes = self._surviving_bytes = 0
 
-    def add(self, tensors: Iterable[Any]) -> None:
+    def add(self, tensors: Iterable[torch.Tensor | torch.ScriptObject]) -> None:
+        """Note one program's weights, and collect if others may be worth freeing by now."""
+        held = {}
         for tensor in tensors:
             if isinstance(tensor, torch.Tensor) and torch._C._has_storage(tensor):
                 storage = tensor.untyped_storage()
-                if storage not in self._sizes:
-                    self._sizes[storage] = storage.nbytes()
-                    self._new_bytes += storage.nbytes()
-
-    def collect_if_due(self) -> None:
-        """The bar rises with what is alive, so one large model pays for only a few collections."""
-        if self._new_bytes > max(_LEAST_BYTES, self._surviving_bytes // 2):
+                held[storage] = 0 if storage.device.type == "meta" else storage.nbytes()
+        self._new_bytes += sum(size for storage, size in held.items() if storage not in self._sizes)
+        self._sizes.update(held)
+        # The bar rises with what is alive, so one large model pays for only a few collections.
+        is_due = self._new_bytes > max(_LEAST_BYTES, self._surviving_bytes // 2)
+        if is_due and sum(self._sizes.values()) - sum(held.values()) > _LEAST_BYTES:
             gc.collect()
             self._new_bytes, self._surviving_bytes = 0, sum(self._sizes.values())
 
@@ -62,12 +62,11 @@ _weights = _Weights()
 
 
 @_new_program.gate
-def _weigh_new_program(self: Any, *args: Any, **kwargs: Any) -> None:
+def _weigh_new_program(self: torch.export.ExportedProgram, *args: object, **kwargs: object) -> None:
     _new_program.stock(self, *args, **kwargs)
     if gc.isenabled() and gc.get_threshold()[0] == _THRESHOLDS[0]:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             _weights.add([*self.state_dict.values(), *self.constants.values()])
-        _weights.collect_if_due()
 
 
 @contextmanager

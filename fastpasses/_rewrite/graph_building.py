@@ -15,26 +15,26 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any
 
 from torch.fx import Graph, Node
 from torch.fx import graph as fx_graph
 from torch.fx.immutable_collections import immutable_list
+from torch.fx.node import Argument, Target
 
 from fastpasses._engine.optimization import Optimization
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Patch, Wrapper
 from fastpasses._engine.table import Table
 from fastpasses._rewrite.operators import LITERALS
 
 _create_node = Patch("torch.fx.graph:Graph.create_node")
-_snake_case = Patch("torch.fx.graph:_snake_case")
+_snake_case = Wrapper("torch.fx.graph:_snake_case")
 
 _LEAVES = LITERALS | {Node}
 _SEQUENCES = (immutable_list, list, tuple)
 _snake_cases: Table[str, str] = Table()
 
 
-def _are_plain(values: Iterable[Any]) -> bool:
+def _are_plain(values: Iterable[Argument]) -> bool:
     for value in values:
         kind = type(value)
         if kind not in _LEAVES and not (kind in _SEQUENCES and _are_plain(value)):
@@ -46,11 +46,11 @@ def _are_plain(values: Iterable[Any]) -> bool:
 def _add_node(
     self: Graph,
     op: str,
-    target: Any,
-    args: Any = None,
-    kwargs: Any = None,
+    target: Target,
+    args: Argument = None,
+    kwargs: Argument = None,
     name: str | None = None,
-    type_expr: Any = None,
+    type_expr: object = None,
 ) -> Node:
     if (
         (args and not (type(args) is tuple and _are_plain(args)))
@@ -88,7 +88,6 @@ OPTIMIZATION = Optimization(
     patches=[_create_node],
     aids=[_snake_case],
     relies_on=[
-        "torch.fx.graph:Graph.owning_module",
         "torch.fx.graph:_Namespace.create_name",
         "torch.fx.node:Node.__init__",
     ],

@@ -8,7 +8,7 @@ depth first in the same order, with the same test for a wrapper subclass, and
 
 from __future__ import annotations
 
-from typing import Any
+from torch import Tensor
 
 from fastpasses._blocks.plain_tensors import get_plain_tensors
 from fastpasses._engine.optimization import Optimization
@@ -18,7 +18,7 @@ _get = Patch("torch._subclasses.fake_tensor:get_plain_tensors")
 
 
 @_get.stand_in
-def _get_plain_tensors(subclass: Any, *, out: list[Any]) -> list[Any]:
+def _get_plain_tensors(subclass: Tensor, *, out: list[object]) -> list[object]:
     return get_plain_tensors(subclass, out=out)
 
 

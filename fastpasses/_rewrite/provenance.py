@@ -10,8 +10,6 @@ Steps aside unless it is given a node and one action.
 
 from __future__ import annotations
 
-from typing import Any
-
 from torch.fx import Node
 from torch.fx.traceback import NodeSource, NodeSourceAction
 
@@ -34,7 +32,12 @@ def _text_of(target: object) -> str:
 
 
 @_init.stand_in
-def _record(self: NodeSource, node: Any, pass_name: str = "", action: Any = None) -> None:
+def _record(
+    self: NodeSource,
+    node: Node | None,
+    pass_name: str = "",
+    action: NodeSourceAction | list[NodeSourceAction] | None = None,
+) -> None:
     if type(node) is not Node or type(action) is not NodeSourceAction:
         return _init.fall_back(self, node, pass_name, action)
     history = node.meta.get("from_node", [])

@@ -1,7 +1,8 @@
 """The serial numbers of generated code, as in ``<eval_with_key>.12``.
 
-They reach stack traces, and from there an ETRecord or a ``.pte``. So whoever saves or puts off a
-``recompile`` still takes its number.
+A traced module's frames put them in stack traces, and ``emit_stacktrace`` puts those in a ``.pte``.
+That option is given after the traces were recorded, too late to step aside. So whoever saves or
+puts off a ``recompile`` that comes before an export still takes its number.
 """
 
 from __future__ import annotations
@@ -12,11 +13,7 @@ from contextlib import contextmanager
 
 from torch.fx.graph_module import _loader
 
-RELIES_ON = [
-    "torch.fx.graph_module:_EvalCacheLoader.cache",
-    "torch.fx.graph_module:_EvalCacheLoader._get_key",
-    "torch.fx.graph_module:GraphModule._recompile_submodules",
-]
+RELIES_ON = ["torch.fx.graph_module:_EvalCacheLoader._get_key"]
 
 _lock = threading.RLock()
 

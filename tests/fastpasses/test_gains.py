@@ -7,13 +7,10 @@ import pytest
 import torch
 from executorch.backends.xnnpack._passes.convert_to_sdpa import ConvertToSDPAPass
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import tensor as exir_tensor
 from executorch.exir import to_edge, to_edge_transform_and_lower
 from executorch.exir.dialects._ops import ops
 from executorch.exir.pass_base import ExportPass
-from executorch.exir.passes.spec_prop_pass import SpecPropPass
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torchao.quantization.pt2e.observer import HistogramObserver
 
 import fastpasses
@@ -49,12 +46,6 @@ def decomposition():
     return lambda: program.run_decompositions({})
 
 
-def specs():
-    """Upstream defines a named tuple for each dim order that it works out."""
-    module = to_edge(workloads.depth(LAYERS)).exported_program().graph_module
-    return lambda: SpecPropPass()(module)
-
-
 def annotation():
     from executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils import OP_TO_ANNOTATOR
 
@@ -85,11 +76,6 @@ def arm_nodes():
     from executorch.backends.arm._passes.arm_pass_utils import create_node
 
     return lambda: create_node(torch.fx.Graph(), ops.edge.aten.sin.default)
-
-
-def symbolic_specs():
-    (rows, _) = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(3, 4)).shape
-    return lambda: [exir_tensor.dim_order_from_stride((4 * rows, 4, 1)) for _ in range(LAYERS)]
 
 
 def calls_with_a_constant():
@@ -145,11 +131,6 @@ def strict_export():
     return lambda: torch.export.export(model, inputs, dynamic_shapes=shapes, strict=True)
 
 
-def products():
-    (rows, _) = FakeTensorMode(shape_env=ShapeEnv()).from_tensor(torch.ones(3, 4)).shape
-    return lambda: [rows * 4 == 12 for _ in range(LAYERS)]
-
-
 def vulkan_searches():
     from executorch.backends.vulkan import patterns
 
@@ -174,10 +155,8 @@ FUNCTIONALIZED = (
 
 GAINS = [
     ("affine_results fake_results", on_a_decoder(thrice_replayed), AFFINE, 4),
-    ("symbolic_sums", products, "torch.fx.experimental.sym_node:method_to_operator", 2),
     ("arm_stack_traces", arm_nodes, "traceback:StackSummary.format_frame_summary", 2),
     ("fake_results", calls_with_a_constant, FAKE_DISPATCH, 30),
-    ("static_shapes", symbolic_specs, "collections:namedtuple", 2),
     ("fake_results", on_a_decoder(thrice_replayed), FAKE_DISPATCH, 400),
     ("guard_code", strict_export, "torch._dynamo.guards:PyExprCSEPass.ExprCounter.visit", 0),
     ("range_constraints", dynamic_passes, CONSTRAINTS, 2),
@@ -196,7 +175,6 @@ GAINS = [
     ("provenance", replays, "executorch.exir.dialects.edge._ops:EdgeOpOverload.__repr__", 3),
     ("quantizer_patterns", annotation, PATTERN_EXPORT, 0),
     ("replay", replays, "torch.fx.proxy:TracerBase.create_proxy", 0),
-    ("static_shapes", specs, "collections:namedtuple", 4),
     ("tosa_results fake_results", tosa_calls, TOSA_MUL, 1),
     ("xnnpack_caller", partitioning, "inspect:stack", 0),
     ("xnnpack_patterns", attention_search, PATTERN_SEARCH, 0),

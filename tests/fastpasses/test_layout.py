@@ -22,7 +22,7 @@ RELEASED = """
     delegate_results delegation device_lookup fake_results garbage_collection graph_building
     group_partitioner histogram_search lazy_code memory_planning permute_regions plain_tensors
     provenance quantizer_patterns replay sibling_modules signature_lookups
-    static_shapes tosa_results unused_parameters xnnpack_caller xnnpack_patterns
+    tosa_results unused_parameters xnnpack_caller xnnpack_patterns
 """
 LAYERS = ["_rewrite", "_scaling", "_weights", "_backends", "_verify"]
 MAY_IMPORT = {"_blocks": set(), "_engine": {"_engine"}} | {
@@ -63,7 +63,7 @@ def test_an_optimization_imports_no_other_and_never_the_switch():
 
 def test_the_released_names_are_all_accepted():
     names = RELEASED.split()
-    assert len(names) == 31
+    assert len(names) == 30
     with fastpasses.enabled(only=names, skip=names):
         assert set(names) <= fastpasses.status().keys()
 

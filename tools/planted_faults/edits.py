@@ -11,7 +11,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "cache": [
         ("call.sizes and has_missed", "False"),
         ("recipe.has_slack and has_missed", "False"),
-        ("recipe.habit.repeat(call.inputs)", "True"),
+        ("known.habit.repeat(call.inputs)", "True"),
         (" or _has_changed_its_arguments(key, call)", ""),
         ("not call.effects.are_none() or ", ""),
     ],
@@ -41,7 +41,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     ],
     "garbage_collection": [
         ("gc.set_threshold(*before)", "pass"),
-        ("        _weights.collect_if_due()\n", ""),
+        ("            gc.collect()\n", ""),
     ],
     "graph_building": [("args or (), kwargs or {}", "args or (), {}")],
     "lazy_code": [
@@ -83,10 +83,16 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "affine_results": [('    "_quantize_affine_no_dtype_cast",\n', "")],
     "blame": [("().update(_FILES)", "()")],
     "frame_stack": [("co_stacksize=_WORDS", "co_stacksize=64")],
-    "symbolic_sums": [
-        ("            or symbols.is_traced()\n", ""),
-        ("            or sym_node_log.isEnabledFor(DEBUG)\n", ""),
-        ("env, env._replacements_version_counter", "None, env._replacements_version_counter"),
+    "carrying": [
+        (" or old.key != key", ""),
+        ("None if call.stands_alone else", "None if True else"),
+        ("facts != old.facts or ", ""),
+        (" or not _are_identical(parts, old.parts)", ""),
+        ("        facts.append(tensor._version)\n", ""),
+        ("self.earlier.pop(identity)", "old"),
+        ("if size not in call.sizes:", "if False:"),
+        ("_is_upstreams(type(self).__module__) and ", ""),
+        (" and _only_upstream_runs_in(stage)", ""),
     ],
     "view_replacement": [
         ("node not in doubtful and ", ""),
@@ -106,7 +112,6 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ('state.pop("node_debug_str", None)', "pass"),
         ('"from_node": [source]', '"from_node": []'),
     ],
-    "static_shapes": [("known._replace(qparams={})", "known._replace(qparams=None)")],
     "arm_stack_traces": [
         ("may_fold or is_limited", "is_limited"),
         ("may_fold or is_limited", "may_fold"),
@@ -130,7 +135,9 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "capability_partitioner": [("__getitem__, reverse=True)", "__getitem__)")],
     "sweep": [(" or known & (part.name | other.name)", "")],
     "group_partitioner": [("    self._process_getitem_nodes(partitions, assignment)\n", "")],
-    "delegate_results": [("        serials.take(_recompiles[key])\n", "")],
+    "delegate_results": [
+        ("result = _cache.recall(key, call)", "result = _cache.recall(key := key[:1], call)")
+    ],
     "delegation": [("owner.highest_debug_handle += 1", "pass")],
     "attribute_names": [("return {} if runs_foreign_code else reached", "return reached")],
     "batch_norm_folding": [("    aids=[dead_code.PATCH],\n", "")],
@@ -190,6 +197,7 @@ OWNERS = {
     "blame": "frame_stack",
     "effects": "fake_results",
     "cache": "fake_results",
+    "carrying": "fake_results",
     "history": "fake_results",
     "recipes": "fake_results",
     "lazy_facts": "fake_results",
@@ -220,7 +228,7 @@ TESTS = {
     "delegate_results": "fake_results",
     "delegation": "delegation",
     "device_lookup": "device_lookup",
-    "fake_results": "effects fake_results dynamic",
+    "fake_results": "carrying effects fake_results dynamic",
     "frame_stack": "gains",
     "garbage_collection": "memory gains",
     "lazy_code": "lazy_code lowerings.a_traced_submodule",

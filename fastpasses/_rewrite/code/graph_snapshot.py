@@ -9,14 +9,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 from types import BuiltinFunctionType, FunctionType
-from typing import Any
 
 import torch
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch.fx import Graph, Node
 from torch.fx.graph import CodeGen, _PyTreeCodeGen, inplace_methods, magic_methods
 from torch.fx.immutable_collections import immutable_dict, immutable_list
-from torch.fx.node import _get_qualified_name, map_arg
+from torch.fx.node import Argument, Target, _get_qualified_name, map_arg
 
 from fastpasses._engine.table import Table
 from fastpasses._rewrite.operators import LITERALS, OPERATORS
@@ -26,6 +25,7 @@ _FIELDS = ("name", "op", "target", "_args", "_kwargs", "type")
 _fields_of = operator.attrgetter(*_FIELDS)
 _meta_of = operator.attrgetter("meta")
 _META_READ_BY_CODEGEN = ("is_wrapped", "boxed_arg_indices")
+"""A graph with these does not wait. The rest is passed on, in case a later torch reads it."""
 
 _LEAVES = LITERALS | {Node, type(...)}
 _SEQUENCES = (tuple, immutable_list, torch.Size)
@@ -41,12 +41,13 @@ class Snapshot:
         self._nodes = list(graph.nodes)
         self.size = len(self._nodes)
         self._fields = list(chain.from_iterable(map(_fields_of, self._nodes)))
+        self._metas = list(map(_meta_of, self._nodes))
         self._co_fields = dict(graph._co_fields)
         self._signature = None
         if (info := getattr(graph._codegen, "pytree_info", None)) is not None:
             self._signature = info._replace(orig_args=copy.copy(info.orig_args))
 
-    def _rows(self) -> Iterator[tuple[Any, ...]]:
+    def _rows(self) -> Iterator[tuple[Argument, ...]]:
         return zip(*[iter(self._fields)] * len(_FIELDS), strict=True)
 
     def _codegen(self) -> CodeGen:
@@ -58,10 +59,12 @@ class Snapshot:
         graph.set_codegen(self._codegen())
         graph._co_fields = self._co_fields
         twins = {}
-        for node, (name, op, target, _, _, annotation) in zip(
-            self._nodes, self._rows(), strict=True
-        ):
+        for node, row, meta in zip(self._nodes, self._rows(), self._metas, strict=True):
+            name, op, target, _, _, annotation = row
             twins[node] = Node(graph, name, op, target, (), {}, annotation)
+            twins[node].meta.update(
+                (k, v) for k, v in meta.items() if k not in _META_READ_BY_CODEGEN
+            )
             graph._insert(twins[node])
         graph._len = len(twins)
 
@@ -76,9 +79,9 @@ class Snapshot:
 
     def is_sure_to_compile(self, sure: Snapshot | None) -> bool:
         """Whether its code would compile without error or warning, as that of ``sure`` would."""
-        metas = list(map(_meta_of, self._nodes))
-        if any(any(map(operator.contains, metas, repeat(key))) for key in _META_READ_BY_CODEGEN):
-            return False
+        for key in _META_READ_BY_CODEGEN:
+            if any(map(operator.contains, self._metas, repeat(key))):
+                return False
         if self._signature is not None and not self._header_compiles():
             return False
         if sure is not None and _identical(self._fields, sure._fields):
@@ -89,7 +92,7 @@ class Snapshot:
         """Return a function with the parameters of ``forward``, if they are a list of names."""
         if self._signature is None or not all(map(_is_name, self._signature.orig_args)):
             return None
-        scope: dict[str, Any] = {}
+        scope: dict[str, Callable[..., None]] = {}
         exec(self._header(), scope)
         return scope["forward"]
 
@@ -115,11 +118,11 @@ def has_stock_codegen(graph: Graph) -> bool:
     )
 
 
-def _identical(these: list[Any], those: list[Any]) -> bool:
+def _identical(these: list[Argument], those: list[Argument]) -> bool:
     return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
-def _body_compiles(rows: Iterable[tuple[Any, ...]]) -> bool:
+def _body_compiles(rows: Iterable[tuple[Argument, ...]]) -> bool:
     parameters = {"self"}
     op = None
     for _, op, target, args, kwargs, annotation in rows:
@@ -158,7 +161,7 @@ def _is_path(path: object) -> bool:
     )
 
 
-def _values_print(values: Iterable[Any]) -> bool:
+def _values_print(values: Iterable[Argument]) -> bool:
     for value in values:
         kind = type(value)
         if kind in _LEAVES:
@@ -182,7 +185,7 @@ PRINTABLE: Table[int, object] = Table()
 """Operators that are known to print, by id, as they hash in Python."""
 
 
-def _call_prints(target: Any, args: tuple[Any, ...]) -> bool:
+def _call_prints(target: Target, args: tuple[Argument, ...]) -> bool:
     if target is getattr or not isinstance(target, _CALLABLES):
         return False
     if getattr(target, "__module__", None) == "_operator":

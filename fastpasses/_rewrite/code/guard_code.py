@@ -12,10 +12,9 @@ Steps aside under ``torch.compile``, and while the guards are being logged.
 from __future__ import annotations
 
 import logging
-from typing import Any
 
 import torch
-from torch._dynamo.guards import guards_log
+from torch._dynamo.guards import PyExprCSEPass, guards_log
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
@@ -26,13 +25,13 @@ _replace = Patch(f"{_GUARDS}:PyExprCSEPass.replace")
 
 
 @_count.gate
-def _count_unless_exporting(self: Any, exprs: list[str]) -> None:
+def _count_unless_exporting(self: PyExprCSEPass, exprs: list[str]) -> None:
     if not torch.compiler.is_exporting() or guards_log.isEnabledFor(logging.DEBUG):
         _count.fall_back(self, exprs)
 
 
 @_replace.gate
-def _replace_if_counted(self: Any, expr: str) -> tuple[list[str], str]:
+def _replace_if_counted(self: PyExprCSEPass, expr: str) -> tuple[list[str], str]:
     return _replace.stock(self, expr) if self._config.expr_count else ([], expr)
 
 

@@ -19,7 +19,6 @@ import sys
 import threading
 import weakref
 from types import MethodType, SimpleNamespace
-from typing import Any
 
 import torch
 from torch.fx import GraphModule
@@ -27,13 +26,13 @@ from torch.fx.experimental import _config as fx_config
 from torch.fx.graph import PythonCode
 
 from fastpasses._engine.optimization import Memory, Optimization
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Patch, Wrapper
 from fastpasses._rewrite import serials
 from fastpasses._rewrite.code.graph_snapshot import PRINTABLE, Snapshot, has_stock_codegen
 from fastpasses._rewrite.code.lookup_order import sort_lookup_table
 
 _recompile = Patch("torch.fx.graph_module:GraphModule.recompile")
-_wrap_module = Patch("torch._dynamo.variables.builder:VariableBuilder.wrap_module")
+_wrap_module = Wrapper("torch._dynamo.variables.builder:VariableBuilder.wrap_module")
 _bind = Patch("torch._export.utils:_bind_signature_to_inputs")
 
 _ON_MODULE = ("_code", "_lineno_map", "_prologue_start")
@@ -53,7 +52,7 @@ class _Hook:
         self.name = name
 
     @torch._disable_dynamo
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> object:
         if self.name in _ON_MODULE and instance is None:
             raise AttributeError(self.name)
         self.pending.settle()
@@ -122,7 +121,7 @@ class _LaterCode(PythonCode):
     def __init__(self, pending: _Pending, snapshot: Snapshot) -> None:
         self._source = pending, snapshot
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         state = object.__getattribute__(self, "__dict__")
         if "_source" in state:
             pending, snapshot = state["_source"]
@@ -202,7 +201,7 @@ def _put_off(self: GraphModule) -> PythonCode:
 
 
 @_wrap_module.stand_in
-def _settle_for_dynamo(self: Any, value: Any) -> Any:
+def _settle_for_dynamo(self: object, value: torch.nn.Module) -> object:
     """Dynamo reads a module's class without running descriptors, so it must find no hook."""
     if (pending := _pending_of(value)) is not None:
         pending.settle()
@@ -210,7 +209,7 @@ def _settle_for_dynamo(self: Any, value: Any) -> Any:
 
 
 @_bind.stand_in
-def _bind_by_header(mod: Any, fake_args: Any, fake_kwargs: Any) -> Any:
+def _bind_by_header(mod: torch.nn.Module, fake_args: object, fake_kwargs: object) -> object:
     """Export reads ``forward`` only for the names of its parameters."""
     pending = _pending_of(mod)
     if pending is not None and pending.is_hooked("forward") and "forward" not in vars(mod):
@@ -220,8 +219,6 @@ def _bind_by_header(mod: Any, fake_args: Any, fake_kwargs: Any) -> Any:
     return _bind.stock(mod, fake_args, fake_kwargs)
 
 
-_GRAPH = "torch.fx.graph"
-
 OPTIMIZATION = Optimization(
     summary="generate a GraphModule's Python code only when it is run or read",
     trigger="executorch.exir",
@@ -229,36 +226,26 @@ OPTIMIZATION = Optimization(
     aids=[_wrap_module, _bind],
     relies_on=[
         *serials.RELIES_ON,
-        # What generating code reads, and what it can fail on.
-        f"{_GRAPH}:Graph.python_code",
-        f"{_GRAPH}:Graph._python_code",
-        f"{_GRAPH}:CodeGen._gen_python_code",
-        f"{_GRAPH}:CodeGen.additional_globals",
-        *(
-            f"{_GRAPH}:{cls}.{method}"
-            for cls in ("CodeGen", "_PyTreeCodeGen")
-            for method in ("__init__", "gen_fn_def", "generate_output")
-        ),
-        f"{_GRAPH}:_PyTreeCodeGen.gen_var_bindings",
-        f"{_GRAPH}:_FindNodesLookupTable.find_nodes",
-        f"{_GRAPH}:_format_target",
+        # How generating code reorders a graph's table of nodes.
+        "torch.fx.graph:Graph.python_code",
         "torch.fx.node:Node.__setattr__",
-        "torch.fx.node:_get_qualified_name",
-        # What makes the code, and each way to it that passes no hook.
+        # Each module has a class of its own, and no copy reads its code past the hooks.
+        "torch.fx.graph_module:GraphModule.__new__",
+        "torch.fx.graph_module:GraphModule.__copy__",
+        "torch.fx.graph_module:GraphModule.__deepcopy__",
+    ],
+    bypasses=[
+        # These still make the code, only later.
+        "torch.fx.graph:Graph._python_code",
+        "torch.fx.graph:CodeGen._gen_python_code",
+        "torch.fx.graph:CodeGen.additional_globals",
         *(
-            f"torch.fx.graph_module:{name}"
-            for name in (
-                "_exec_with_source",
-                "_forward_from_src",
-                "_method_from_src",
-                "GraphModule.__new__",
-                "GraphModule.__copy__",
-                "GraphModule.__deepcopy__",
-                "GraphModule.__reduce__",
-                "GraphModule.__reduce_package__",
-                "GraphModule.code",
-            )
+            f"torch.fx.graph:{cls}.{method}"
+            for cls in ("CodeGen", "_PyTreeCodeGen")
+            for method in ("gen_fn_def", "generate_output")
         ),
+        "torch.fx.graph_module:_exec_with_source",
+        "torch.fx.graph_module:_forward_from_src",
     ],
     memories=[_owed, PRINTABLE],
 )

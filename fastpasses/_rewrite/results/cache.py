@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from enum import Enum, auto
 
 import torch
 from torch import _C
@@ -10,43 +10,34 @@ from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, fake_tensor_tls
 from torch.autograd import forward_ad
 from torch.fx import traceback as fx_traceback
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.node import Argument
 
 from fastpasses._engine.table import Table
 from fastpasses._rewrite.blame import PLUMBING
 from fastpasses._rewrite.results import effects, history, lazy_facts, purity, symbols
 from fastpasses._rewrite.results.history import Call
-from fastpasses._rewrite.results.recipes import Indescribable, Recipe, describe
+from fastpasses._rewrite.results.recipes import Indescribable, Key, Recipe, describe
 
 _FAKES = "torch._subclasses.fake_tensor"
 RELIES_ON = [
-    *effects.RELIES_ON,
     *purity.RELIES_ON,
-    *symbols.RELIES_ON,
-    "executorch.exir.dialects.backend._ops:BackendOpOverload.__init__",
-    "executorch.exir.dialects.edge._ops:EdgeOpOverload.__init__",
-    # What a recipe does in their place.
-    f"{_FAKES}:FakeTensor.__new__",
-    f"{_FAKES}:FakeTensor.fake_device",
-    # What a result may depend on.
+    f"{_FAKES}:FakeTensor.__new__",  # What a recipe does in its place.
+    f"{_FAKES}:FakeTensorMode._cache_key",  # Torch's own list of what a result may depend on.
+    "executorch.exir.dialects.edge._ops:EdgeOpOverload.__call__",
+]
+BYPASSES = [
     f"{_FAKES}:FakeTensor.__torch_dispatch__",
     f"{_FAKES}:FakeTensorMode.__torch_dispatch__",
-    f"{_FAKES}:FakeTensorMode._cache_key",
-    f"{_FAKES}:FakeTensorMode._cached_dispatch_impl",
     f"{_FAKES}:FakeTensorMode._dispatch_impl",
-    f"{_FAKES}:FakeTensorMode._dispatch_impl_after_validation",
-    f"{_FAKES}:FakeTensorMode._validate_cache_key",
-    f"{_FAKES}:FakeTensorMode.validate_and_convert_non_fake_tensors",
-    f"{_FAKES}:_validate_and_convert_non_fake_tensors",
 ]
+"""How a result is worked out does not matter, as what the call does is watched."""
 
 _FAKE = _C._TorchDispatchModeKey.FAKE
 _PRE_DISPATCH = _C.DispatchKey.PreDispatch
 _ONLY_FAKE = {FakeTensor}
-_NEW, _SEEN = "new", "seen"
 
 MEMORIES = history.FUNCTIONS, purity.VERDICTS, purity.KERNEL_KEYS, symbols.SYMBOLS, PLUMBING
-
-Key = tuple[Any, ...]
 
 
 def lone_fake_mode() -> FakeTensorMode | None:
@@ -61,7 +52,7 @@ def lone_fake_mode() -> FakeTensorMode | None:
     return _C._get_dispatch_mode(_FAKE)
 
 
-def _converts(mode: FakeTensorMode, inputs: list[Any]) -> bool:
+def _converts(mode: FakeTensorMode, inputs: list[torch.Tensor]) -> bool:
     """Whether the mode would do no more with the real ones among ``inputs`` than describe them.
 
     It keeps the value of a tensor that has only one, and a kernel may then read it.
@@ -74,45 +65,63 @@ def _converts(mode: FakeTensorMode, inputs: list[Any]) -> bool:
     )
 
 
+class _Standing(Enum):
+    """What is known of a call that has no recipe."""
+
+    NEW = auto()
+    SEEN = auto()
+    ONLY_RETURNS = auto()
+    """It was watched to do nothing else, but no recipe makes its result."""
+
+
 class ResultCache:
     """Remembers results by the keys that ``key_of`` gives."""
 
     def __init__(self, capacity: int = 20_000) -> None:
-        self._recipes: Table[Key, Recipe | str | None] = Table(capacity)
+        self._recipes: Table[Key, Recipe | _Standing] = Table(capacity)
         self.memories = self._recipes, *MEMORIES
 
-    def recall(self, key: Key | None, call: Call) -> Any:
-        """Return new tensors like those that were remembered; None if there are none."""
+    def recall(self, key: Key | None, call: Call) -> Argument:
+        """Return new tensors like those that were remembered; None if the call has to be made."""
         if key is None:
             return None
-        recipe = self._recipes.get(key, _NEW)
-        if type(recipe) is Recipe and (recipe.habit is None or recipe.habit.repeat(call.inputs)):
-            return recipe.make(call)
-        if call.sizes and recipe is _NEW:  # It is unlikely to be settled, and may not come again.
-            self._recipes.keep(key, _SEEN)
-        elif recipe is not None:
+        known = self._recipes.get(key, _Standing.NEW)
+        if type(known) is Recipe and (known.habit is None or known.habit.repeat(call.inputs)):
+            call.is_repeatable = True
+            call.stands_alone = not (call.sizes or known.has_views)
+            return known.make(call)
+        call.cache_misses = FakeTensorMode.cache_misses
+        if known is _Standing.ONLY_RETURNS:
+            call.is_repeatable = True
+        elif known is _Standing.NEW and call.sizes:  # It is hardly settled, and may not come again.
+            self._recipes.keep(key, _Standing.SEEN)
+        else:
             call.effects = effects.Effects(call.mode.shape_env, call.inputs)
-            call.cache_misses = FakeTensorMode.cache_misses
             call.habit = lazy_facts.Habit(call.inputs) if call.sizes else None
         return None
 
-    def remember(self, key: Key | None, call: Call, result: Any, may_view: bool = False) -> None:
+    def remember(
+        self, key: Key | None, call: Call, result: Argument, may_view: bool = False
+    ) -> None:
         """Keep a recipe for the result of a call that was not recalled, if one makes just that."""
+        has_missed = call.cache_misses != FakeTensorMode.cache_misses
+        call.is_repeatable &= not has_missed
         if key is None or call.effects is None:
             return
         if not call.effects.are_none() or _has_changed_its_arguments(key, call):
             return
-        has_missed = call.cache_misses != FakeTensorMode.cache_misses
         if call.sizes and has_missed:  # It is not settled yet.
             return
         try:
             recipe = Recipe(result, call, may_view)
         except Indescribable:
-            self._recipes.keep(key, None)
+            self._recipes.keep(key, _Standing.ONLY_RETURNS)
             return
         # Torch's cache gives no slack, so a kernel's result on a miss is not for later calls.
         if not (recipe.has_slack and has_missed):
             self._recipes.keep(key, recipe)
+            call.is_repeatable = True
+            call.stands_alone = not (call.sizes or recipe.has_views)
 
 
 def _has_changed_its_arguments(key: Key, call: Call) -> bool:
@@ -169,7 +178,7 @@ def key_of(call: Call, op: OpOverload | None, context: object = None) -> Key | N
     if not set(map(type, call.inputs)) <= _ONLY_FAKE and not _converts(mode, call.inputs):
         return None
     if call.sizes:
-        if symbols.is_traced():  # It would record the kernel's sums.
+        if get_proxy_mode() is not None:  # A tracer would record the kernel's arithmetic.
             return None
         key.append(symbols.situation(mode.shape_env, call.sizes))
     return tuple(key)

@@ -14,20 +14,19 @@ from __future__ import annotations
 import operator
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
+from torch.fx.node import Argument
 
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch
-from fastpasses._engine.table import Table
-from fastpasses._rewrite import serials
 from fastpasses._rewrite.operators import EDGE_OPERATORS
 from fastpasses._rewrite.results.cache import (
+    BYPASSES,
     RELIES_ON,
     ResultCache,
     key_of,
@@ -35,24 +34,23 @@ from fastpasses._rewrite.results.cache import (
 )
 from fastpasses._rewrite.results.history import Call
 from fastpasses._rewrite.results.purity import footing
-from fastpasses._rewrite.results.recipes import Indescribable, describe
+from fastpasses._rewrite.results.recipes import Indescribable, Key, describe
 
 _DELEGATE = "torch._higher_order_ops.executorch_call_delegate"
 _run = Patch(f"{_DELEGATE}:call_delegate_cpu")
 
 _PLUMBING = (operator.getitem, operator.add, operator.sub, operator.mul, operator.floordiv)
 _cache = ResultCache(capacity=256)  # A key is as large as a graph.
-_recompiles: Table[tuple[Any, ...], int] = Table(capacity=256)
 
 
-def _describe_program(program: Any, mode: Any) -> tuple[Any, ...]:
+def _describe_program(program: ExportedProgram, mode: FakeTensorMode) -> Key:
     """Return all that the program's fake results depend on, beside its inputs."""
     if type(program) is not ExportedProgram:
         raise Indescribable
     signature = program.graph_signature
     if any(spec.kind is not OutputKind.USER_OUTPUT for spec in signature.output_specs):
         raise Indescribable
-    key: list[Any] = [str(program.call_spec), program.example_inputs is None]
+    key: list[object] = [str(program.call_spec), program.example_inputs is None]
     key += program.range_constraints.items()
     tensors = {**program.state_dict, **program.constants}
     positions: dict[Node, int] = {}
@@ -79,7 +77,9 @@ def _describe_program(program: Any, mode: Any) -> tuple[Any, ...]:
     return tuple(key)
 
 
-def _describe_arguments(values: Any, positions: dict[Node, int], mode: Any, key: list[Any]) -> None:
+def _describe_arguments(
+    values: Argument, positions: dict[Node, int], mode: FakeTensorMode, key: list[object]
+) -> None:
     key += (list, len(values))
     for value in values:
         if type(value) is Node:
@@ -93,7 +93,7 @@ def _describe_arguments(values: Any, positions: dict[Node, int], mode: Any, key:
 
 
 @_run.gate
-def _run_or_recall(lowered_module: Any, *args: Any) -> Any:
+def _run_or_recall(lowered_module: torch.nn.Module, *args: Argument) -> Argument:
     key = None
     if (mode := lone_fake_mode()) is not None:
         call = Call(partial(_run.stock, lowered_module), args, {}, mode, [])
@@ -101,13 +101,10 @@ def _run_or_recall(lowered_module: Any, *args: Any) -> Any:
             key = key_of(call, None, _describe_program(lowered_module.original_module, mode))
     if key is None:
         return _run.fall_back(lowered_module, *args)
-    if (result := _cache.recall(key, call)) is not None and key in _recompiles:
-        serials.take(_recompiles[key])
-        return result
-    first = serials.upcoming()
-    result = _run.fall_back(lowered_module, *args)
-    _recompiles.keep(key, serials.upcoming() - first)
-    _cache.remember(key, call, result)
+    result = _cache.recall(key, call)
+    if result is None:
+        result = _run.fall_back(lowered_module, *args)
+        _cache.remember(key, call, result)
     return result
 
 
@@ -115,11 +112,7 @@ OPTIMIZATION = Optimization(
     summary="run a delegate's original graph on fake tensors once",
     trigger="executorch.exir",
     patches=[_run],
-    relies_on=[
-        *RELIES_ON,
-        *serials.RELIES_ON,
-        f"{_DELEGATE}:call_delegate_fake_tensor_mode",
-        "torch.export._unlift:_unlift_exported_program_lifted_states",
-    ],
-    memories=[*_cache.memories, _recompiles],
+    relies_on=RELIES_ON,
+    bypasses=[*BYPASSES, "torch.export.exported_program:ExportedProgram.module"],
+    memories=_cache.memories,
 )

@@ -7,12 +7,12 @@ No tag or schema is asked: ``aten.where.default`` makes a new symbol, and has no
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import _C
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-RELIES_ON = ["torch._subclasses.fake_tensor:SymNumberMemoDescriptor"]
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def _random_state() -> bytes:
@@ -21,7 +21,7 @@ def _random_state() -> bytes:
         return torch.default_generator.get_state().numpy().tobytes()
 
 
-def _knowledge(env: Any) -> tuple[int, ...]:
+def _knowledge(env: ShapeEnv | None) -> tuple[int, ...]:
     """Count a ``ShapeEnv``'s symbols and what it has learned about them. It forgets nothing."""
     if env is None:
         return ()
@@ -39,13 +39,13 @@ def _holds_a_symbol(tensor: torch.Tensor) -> bool:
 
     Such a call makes no symbol this time, but would for any other tensor of that shape.
     """
-    return any(name.endswith("_memo") and kept is not None for name, kept in vars(tensor).items())
+    return any(isinstance(kept, _SYMBOLIC) for kept in vars(tensor).values())
 
 
 class Effects:
     """Made just before a call, and asked just after it."""
 
-    def __init__(self, shape_env: Any, inputs: Sequence[torch.Tensor]) -> None:
+    def __init__(self, shape_env: ShapeEnv | None, inputs: Sequence[torch.Tensor]) -> None:
         self._env, self._inputs = shape_env, inputs
         self._knowledge = _knowledge(shape_env)
         self._versions = self._versions_now()

@@ -5,13 +5,14 @@ the trip through the dispatcher. A fake result follows from its arguments' metad
 and a few global settings, as torch's own, slower cache assumes too. The first call with a key runs
 upstream's code. It is remembered only if it was seen to do nothing but return (see ``effects``),
 and a result made from the description equals the real one. Later calls get new tensors (see
-``fake_history`` for their ``grad_fn``). A view that the schema does not declare is not remembered,
+``history`` for their ``grad_fn``). A view that the schema does not declare is not remembered,
 as torch's cache answers otherwise than its kernel.
 
-A call on symbolic sizes is remembered once it is settled (see ``symbols``).
+A call on symbolic sizes is remembered once it is settled (see ``symbols``). Between ExecuTorch's own
+passes, a node that is unchanged needs no new tensors at all (see ``carrying``).
 
 Steps aside for results that are constants, real tensors of one element, subclasses, other modes,
- autocast, forward-mode AD and hooks on saved tensors. So it does for a custom operator, whose
+autocast, forward-mode AD and hooks on saved tensors. So it does for a custom operator, whose
 fake kernel may read any state, unless another optimization vouches for it. An error is never
 remembered.
 """
@@ -19,17 +20,20 @@ remembered.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
+from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx import Interpreter
 from torch.fx.immutable_collections import immutable_dict
+from torch.fx.node import Argument, Target
 
 from fastpasses._engine.optimization import Optimization
-from fastpasses._engine.patch import Patch
+from fastpasses._engine.patch import Wrapper
 from fastpasses._rewrite.operators import EDGE_OPERATORS
+from fastpasses._rewrite.results import carrying
 from fastpasses._rewrite.results.cache import (
+    BYPASSES,
     RELIES_ON,
     ResultCache,
     key_of,
@@ -38,22 +42,22 @@ from fastpasses._rewrite.results.cache import (
 from fastpasses._rewrite.results.history import Call
 from fastpasses._rewrite.results.purity import footing
 
-_dispatch = Patch("torch._subclasses.fake_tensor:FakeTensorMode.dispatch")
-_call_function = Patch("torch.fx.interpreter:Interpreter.call_function")
+_dispatch = Wrapper("torch._subclasses.fake_tensor:FakeTensorMode.dispatch")
+_call_function = Wrapper("torch.fx.interpreter:Interpreter.call_function")
 
 _DEVICE = torch.ops.prim.device.default
-_NO_KWARGS: Mapping[str, Any] = immutable_dict()
+_NO_KWARGS: Mapping[str, Argument] = immutable_dict()
 _cache = ResultCache()
 
 
 @_dispatch.stand_in
 def _dispatch_or_recall(
     self: FakeTensorMode,
-    func: Any,
+    func: OpOverload,
     types: Sequence[type],
-    args: Sequence[Any] = (),
-    kwargs: Mapping[str, Any] = _NO_KWARGS,
-) -> Any:
+    args: Sequence[Argument] = (),
+    kwargs: Mapping[str, Argument] = _NO_KWARGS,
+) -> Argument:
     if func is _DEVICE:  # Autograd asks this several times for each operator.
         if type(args[0]) is FakeTensor and not args[0].fake_mode.in_kernel_invocation:
             return args[0].fake_device
@@ -68,15 +72,22 @@ def _dispatch_or_recall(
 
 @_call_function.stand_in
 def _call_or_recall(
-    self: Interpreter, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
+    self: Interpreter, target: Target, args: tuple[Argument, ...], kwargs: dict[str, Argument]
+) -> Argument:
     op = target._op if type(target) in EDGE_OPERATORS else target
     if (mode := lone_fake_mode()) is None or (context := footing(op)) is None:
         return _call_function.fall_back(self, target, args, kwargs)
     key = key_of(call := Call(op, args, kwargs, mode, []), op, context)
+    if key is None:
+        return _call_function.fall_back(self, target, args, kwargs)
+    replay = carrying.current_replay()
+    if replay is not None and (result := replay.carry(key, call)) is not None:
+        return result
     if (result := _cache.recall(key, call)) is None:
         result = _call_function.fall_back(self, target, args, kwargs)
         _cache.remember(key, call, result)
+    if replay is not None and call.is_repeatable:
+        replay.offer(key, call, result)
     return result
 
 
@@ -84,10 +95,8 @@ OPTIMIZATION = Optimization(
     summary="remember each pure operator's fake result by its arguments' metadata",
     trigger="executorch.exir",
     patches=[_dispatch, _call_function],
-    relies_on=[
-        *RELIES_ON,
-        "executorch.exir.dialects.edge._ops:EdgeOpOverload.__call__",
-        "torch._subclasses.fake_tensor:_device_handler",
-    ],
-    memories=_cache.memories,
+    aids=carrying.PATCHES,
+    relies_on=[*RELIES_ON, "torch._subclasses.fake_tensor:_device_handler"],
+    bypasses=BYPASSES,
+    memories=[*_cache.memories, carrying.SCOPE],
 )

@@ -8,15 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import _C
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.autograd.function import FunctionCtx
+from torch.fx.experimental.sym_node import SymNode
+from torch.fx.node import Argument
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fastpasses._engine.table import Table
 from fastpasses._rewrite.results.effects import Effects
+from fastpasses._rewrite.results.lazy_facts import Habit
 
 FUNCTIONS: Table[str, Callable[..., FakeTensor]] = Table()
 """By the name of a ``grad_fn``."""
@@ -26,18 +29,22 @@ FUNCTIONS: Table[str, Callable[..., FakeTensor]] = Table()
 class Call:
     """One call on fake tensors."""
 
-    function: Callable[..., Any]
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
+    function: Callable[..., Argument]
+    args: Sequence[Argument]
+    kwargs: Mapping[str, Argument]
     mode: FakeTensorMode
-    inputs: list[Any]
+    inputs: list[torch.Tensor]
     """The tensors among the arguments, in order."""
-    sizes: list[Any] = field(default_factory=list)
+    sizes: list[SymNode] = field(default_factory=list)
     """The node of each symbolic number in the arguments, in order."""
     effects: Effects | None = None
     cache_misses: int = 0
-    habit: Any = None
+    habit: Habit | None = None
     """These three are noted before a call that may be remembered: the last, on symbolic sizes."""
+    is_repeatable: bool = False
+    """Whether the same call would give the same result, and do nothing else."""
+    stands_alone: bool = False
+    """Whether that result shares no storage and no symbolic size with the inputs."""
 
 
 def attach(fake: FakeTensor, name: str, call: Call, position: int) -> FakeTensor:
@@ -50,12 +57,14 @@ def attach(fake: FakeTensor, name: str, call: Call, position: int) -> FakeTensor
 def _function_called(name: str) -> Callable[..., FakeTensor]:
     class Recalled(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, boxed: list[Any], *sources: torch.Tensor) -> FakeTensor:
+        def forward(
+            ctx: FunctionCtx, boxed: list[FakeTensor | Call | int], *sources: torch.Tensor
+        ) -> FakeTensor:
             fake, *ctx.origin = boxed
             return fake
 
         @staticmethod
-        def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        def backward(ctx: FunctionCtx, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
             return None, *_gradients(gradient, *ctx.origin)
 
     Recalled._backward_cls.__name__ = name

@@ -1,7 +1,7 @@
 """The facts that a tensor of symbolic size works out when first asked, and then keeps.
 
 They are its number of elements and its kinds of contiguity. If it is first asked under a tracer,
-the sums become nodes. They are dead, but they take names. So a remembered result must know what the
+the arithmetic becomes nodes. They are dead, but they take names. So a remembered result must know what the
 real one knew, and a call that is left out must still ask its inputs what it would have.
 """
 
@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import methodcaller
-from typing import Any
 
 import torch
 from torch import _C
+from torch._subclasses.fake_tensor import FakeTensor
 
 Question = Callable[[torch.Tensor], object]
 
@@ -32,18 +32,18 @@ _QUESTIONS: dict[Question, int] = {
     **{partial(_is_like, last): rank for last, rank in _LAST.items()},
     _aten.is_non_overlapping_and_dense.default: 0,
 }
-"""Each with the least rank at which it takes a sum."""
+"""Each with the least rank at which it takes arithmetic."""
 
 
 class Blank(torch.Tensor):
-    """A subclass can be given symbolic sizes as they are, with no sums done on them."""
+    """A subclass can be given symbolic sizes as they are, with no arithmetic done on them."""
 
-    __torch_function__: Any = _C._disabled_torch_function_impl
-    __torch_dispatch__: Any = classmethod(lambda *args, **kwargs: NotImplemented)
+    __torch_function__ = _C._disabled_torch_function_impl
+    __torch_dispatch__: object = classmethod(lambda *args, **kwargs: NotImplemented)
 
 
 class _Tripwire:
-    """Takes a tracer's place, and stops the first sum."""
+    """Takes a tracer's place, and stops the first arithmetic."""
 
     _mode_key = _C._TorchDispatchModeKey.PROXY
 
@@ -52,7 +52,7 @@ class _Tripwire:
 
 
 def _answered(tensor: torch.Tensor, questions: Iterable[Question]) -> list[Question]:
-    """List those that it answers without a sum. No tracer may be active."""
+    """List those that it answers without arithmetic. No tracer may be active."""
     answered = []
     _C._set_dispatch_mode(_Tripwire())
     try:
@@ -67,8 +67,8 @@ def _answered(tensor: torch.Tensor, questions: Iterable[Question]) -> list[Quest
     return answered
 
 
-def known(tensor: Any, questions: Iterable[Question] = _QUESTIONS) -> list[Question]:
-    """List the questions that a fake tensor has been asked, of those that take sums."""
+def known(tensor: FakeTensor, questions: Iterable[Question] = _QUESTIONS) -> list[Question]:
+    """List the questions that a fake tensor has been asked, of those that take arithmetic."""
     if not tensor._has_symbolic_sizes_strides:
         return []
     rank = tensor.dim()
@@ -82,7 +82,7 @@ def known(tensor: Any, questions: Iterable[Question] = _QUESTIONS) -> list[Quest
     return [question for question in answered if question not in trivial]
 
 
-def ask(tensor: Any, questions: Sequence[Question]) -> None:
+def ask(tensor: FakeTensor, questions: Sequence[Question]) -> None:
     """Have it work the answers out. Any guard that they need was added by the remembered call."""
     if questions:
         with tensor.fake_mode.shape_env.suppress_guards():

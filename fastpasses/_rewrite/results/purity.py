@@ -7,13 +7,13 @@ nothing by itself: what a call *does* is watched each time (see ``effects``).
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
 from executorch.exir.passes import dim_order_ops_registry
 from executorch.exir.program import _program
 from torch import _C
 from torch._ops import OpOverload
 from torch.ao.quantization.fx import _decomposed
+from torch.fx.node import Argument, Target
 
 from fastpasses._engine.patch import Patch
 from fastpasses._engine.table import Table
@@ -44,7 +44,9 @@ KERNEL_KEYS: Table[str, set[str]] = Table()
 class Voucher(Patch):
     """An optimization's word that custom operators' fake kernels read only their arguments.
 
-    ``target`` is the kernel's source. It replaces nothing, and holds when a patch would be reached.
+    ``target`` is the source that the word is about. It replaces nothing, and holds when a patch
+    would be reached.
+
     ``context`` describes whatever else the kernels read, or returns None if that is not known.
     ``keys`` are the dispatch keys that their library registers for: any other kernel is a user's.
     """
@@ -102,7 +104,7 @@ def _has_only_its_librarys_kernels(op: OpOverload) -> bool:
     return dump.count("registered at ") == dump.count(f"registered at {_LIBRARIES[op.namespace]}:")
 
 
-def footing(op: Any) -> Hashable:
+def footing(op: Target) -> Hashable:
     """Describe what ``op``'s fake result depends on beside its arguments; None if anything may."""
     if type(op) is not OpOverload:
         return None
@@ -116,7 +118,7 @@ def footing(op: Any) -> Hashable:
     return None if key[1] is None else key
 
 
-def has_unread_grid(op: OpOverload, args: Sequence[Any]) -> bool:
+def has_unread_grid(op: OpOverload, args: Sequence[Argument]) -> bool:
     """Whether ``args[1:3]`` are a scale and a zero point, which the fake kernel does not read.
 
     No two layers have the same, so a key that held them would never be met again.

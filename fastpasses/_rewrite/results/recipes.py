@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import torch
 from torch import _C, SymInt
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.immutable_collections import immutable_list
+from torch.fx.node import Argument
 
 from fastpasses._rewrite.operators import LITERALS
 from fastpasses._rewrite.results import history, lazy_facts
@@ -25,6 +26,10 @@ _layout_of = vars(_C.TensorBase)["layout"].__get__
 _make_blank = torch.Tensor._make_wrapper_subclass
 
 
+Key = tuple[object, ...]
+Size: TypeAlias = int | SymInt
+
+
 class Indescribable(Exception):
     """The value is a constant, or is of a kind that a key would not tell apart."""
 
@@ -38,9 +43,9 @@ def _text_of(constant: torch.Tensor) -> str:
 
 
 def describe(
-    values: Iterable[Any],
+    values: Iterable[Argument],
     mode: FakeTensorMode,
-    key: list[Any],
+    key: list[object],
     tensors: list[FakeTensor],
     sizes: list[SymNode],
     with_constants: bool = False,
@@ -99,12 +104,12 @@ def describe(
             raise Indescribable
 
 
-def _numbers(tensor: torch.Tensor) -> tuple[Any, ...]:
+def _numbers(tensor: torch.Tensor) -> tuple[Size, ...]:
     return *tensor.shape, *tensor.stride(), tensor.storage_offset()
 
 
 def _describe_numbers(
-    numbers: Iterable[Any], mode: FakeTensorMode, key: list[Any], sizes: list[SymNode]
+    numbers: Iterable[Size], mode: FakeTensorMode, key: list[object], sizes: list[SymNode]
 ) -> None:
     for number in numbers:
         if type(number) is int:
@@ -130,20 +135,20 @@ class TensorRecipe:
         extras = [name for name, value in self._state.items() if value is not None]
         if extras != ["_fake_device"] or model._fake_device != _CPU:
             raise Indescribable
-        self._dtype, self._is_view = model.dtype, is_view
+        self._dtype, self.is_view = model.dtype, is_view
         self.grad_fn_name = type(model.grad_fn).__name__ if model.grad_fn else None
         size = 0 if is_view else model.untyped_storage().nbytes()
-        numbers: list[Any] = [*_numbers(model), size]
+        numbers: list[Size] = [*_numbers(model), size]
         self._numbers = [number if type(number) is int else 0 for number in numbers]
         self._layout = _layout(self._numbers)
         self._known = lazy_facts.known(model)
         self._places: list[tuple[int, int]] = []
         """Pairs of an index into the numbers and one into the sizes."""
-        self._new_sizes: list[dict[str, Any]] = []
+        self._new_sizes: list[dict[str, object]] = []
         for place, number in enumerate(numbers):
             if type(number) is not int:
                 if number.node not in sizes:
-                    _check_follows_from(number.node, sizes)
+                    check_follows_from(number.node, sizes)
                     sizes.append(number.node)
                     self._new_sizes.append({**vars(number.node), "shape_env": None})
                 self._places.append((place, sizes.index(number.node)))
@@ -160,7 +165,7 @@ class TensorRecipe:
                 Blank, shape, strides, offset, dtype=self._dtype, device=_META, storage_size=size
             )
             fake = _as_fake(meta, self._state, mode)
-            if self._is_view:
+            if self.is_view:
                 torch._functionalize_unsafe_set(fake, base)  # Sets the storage and no more.
             _guard_data(fake, mode)
             lazy_facts.ask(fake, self._known)
@@ -172,19 +177,19 @@ class TensorRecipe:
         shape, strides, offset, size = self._layout
         last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
         needed = 0 if 0 in shape else (last + 1) * self._dtype.itemsize
-        return not self._is_view and (offset != 0 or size != needed)
+        return not self.is_view and (offset != 0 or size != needed)
 
-    def _symbolic(self, mode: FakeTensorMode, sizes: list[SymNode]) -> list[Any]:
+    def _symbolic(self, mode: FakeTensorMode, sizes: list[SymNode]) -> list[Size]:
         for state in self._new_sizes:
             sizes.append(node := object.__new__(SymNode))
             vars(node).update(state, shape_env=mode.shape_env)
-        numbers: list[Any] = self._numbers.copy()
+        numbers: list[Size] = self._numbers.copy()
         for place, index in self._places:
             numbers[place] = SymInt(sizes[index])
         return numbers
 
 
-def _check_follows_from(size: SymNode, sizes: list[SymNode]) -> None:
+def check_follows_from(size: SymNode, sizes: list[SymNode]) -> None:
     """A symbol that is in none of the call's sizes stands for one tensor's data."""
     foreign = size._expr.free_symbols.difference(*(old._expr.free_symbols for old in sizes))
     # The kernel may have seen a size in the form that the ShapeEnv has since given it.
@@ -192,7 +197,7 @@ def _check_follows_from(size: SymNode, sizes: list[SymNode]) -> None:
         raise Indescribable
 
 
-def _as_fake(meta: torch.Tensor, state: dict[str, Any], mode: FakeTensorMode) -> FakeTensor:
+def _as_fake(meta: torch.Tensor, state: dict[str, object], mode: FakeTensorMode) -> FakeTensor:
     fake = torch.Tensor._make_subclass(
         FakeTensor, meta, False, dispatch_device=True, device_for_backend_keys=_CPU
     )
@@ -215,12 +220,12 @@ def twin_of(fake: FakeTensor) -> FakeTensor:
         return _as_fake(fake, vars(fake), fake.fake_mode)
 
 
-def _layout(numbers: list[Any]) -> tuple[Any, ...]:
+def _layout(numbers: list[Size]) -> tuple[list[Size], list[Size], Size, Size]:
     rank = len(numbers) // 2 - 1
-    return numbers[:rank], numbers[rank:-2], *numbers[-2:]
+    return numbers[:rank], numbers[rank:-2], numbers[-2], numbers[-1]
 
 
-def check_are_new(sizes: Sequence[SymNode], inputs: Iterable[Any]) -> None:
+def check_are_new(sizes: Sequence[SymNode], inputs: Iterable[torch.Tensor]) -> None:
     """An input also holds the count of its elements, which a result may have taken as a size."""
     for tensor in inputs if sizes else ():
         if lazy_facts.known(tensor, [lazy_facts.NUMEL]):
@@ -239,7 +244,7 @@ def _as_the_kernel_saw(tensor: torch.Tensor, mode: FakeTensorMode) -> torch.Tens
 class Recipe:
     """How to make the result of a call again. Raises Indescribable if it would differ at all."""
 
-    def __init__(self, result: Any, call: Call, may_view: bool) -> None:
+    def __init__(self, result: Argument, call: Call, may_view: bool) -> None:
         mode, inputs, sizes = call.mode, call.inputs, call.sizes.copy()
         self.habit: lazy_facts.Habit | None = call.habit
         if self.habit is not None:
@@ -260,12 +265,13 @@ class Recipe:
                 raise Indescribable
             taken.add(storage)
             self._tensors.append(TensorRecipe(model, storage in viewable, sizes))
+        self.has_views = any(recipe.is_view for recipe in self._tensors)
         self.has_slack = any(recipe.has_slack for recipe in self._tensors)
         check_are_new(sizes[len(call.sizes) :], inputs)
         if _description(self.make(call), mode) != expected:
             raise Indescribable
 
-    def make(self, call: Call) -> Any:
+    def make(self, call: Call) -> Argument:
         """Return new fake tensors, as the call would."""
         base, sizes, made = call.inputs[0] if call.inputs else None, call.sizes.copy(), []
         for position, recipe in enumerate(self._tensors):
@@ -276,7 +282,7 @@ class Recipe:
         return made[0] if self._container is None else self._container(made)
 
 
-def _description(result: Any, mode: FakeTensorMode) -> list[Any]:
-    key: list[Any] = []
+def _description(result: Argument, mode: FakeTensorMode) -> list[object]:
+    key: list[object] = []
     describe([result], mode, key, [], [])
     return key

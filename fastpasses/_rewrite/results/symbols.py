@@ -9,49 +9,43 @@ again, and leaving it out loses nothing.
 
 from __future__ import annotations
 
+import inspect
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
-from torch import _C, SymInt, _ops
+from sympy import Expr, Symbol
 from torch.fx.experimental import _config
 from torch.fx.experimental.sym_node import SymNode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from fastpasses._engine.table import Table
 
-TRACERS = [
-    "torch._ops:_get_dispatch_mode_pre_dispatch",
-    "torch.fx.experimental.proxy_tensor:get_proxy_mode",
-]
-RELIES_ON = [
-    *TRACERS,
-    "torch._subclasses._fake_tensor_utils:_CacheKeyState.convert_sym_int",
-    "torch._subclasses.fake_tensor:FakeTensorMode._get_output_tensor_from_cache_entry",
-    "torch.fx.experimental.sym_node:SymNode.__init__",
-    "torch.fx.experimental.symbolic_shapes:ShapeEnv._init",
-]
-
-_PROXY = _C._TorchDispatchModeKey.PROXY
-
-SYMBOLS: Table[Any, tuple[Any, ...]] = Table()
+SYMBOLS: Table[Expr, tuple[Symbol, ...]] = Table()
 """Those of each expression."""
 
 
-def is_traced() -> bool:
-    """Whether a tracer would record a sum: ``get_proxy_mode``, at a third of its cost."""
-    return (
-        _C._get_dispatch_mode(_PROXY) is not None
-        or _ops._mode_stack_state_for_pre_dispatch.get(0) is not None
-    )
+def _require(constructor: Callable[..., None], attributes: str) -> None:
+    """Fail to load if upstream no longer sets an attribute that a key reads."""
+    missing = set(attributes.split()) - set(inspect.unwrap(constructor).__code__.co_names)
+    if missing:
+        raise AttributeError(f"{constructor.__qualname__} sets no {min(missing)}")
 
 
-def _symbols_in(expression: Any) -> tuple[Any, ...]:
+_require(SymNode.__init__, "_expr _hint constant fx_node shape_env")
+_require(
+    ShapeEnv._init,
+    "deferred_runtime_asserts divisible frozen guards num_deferred_runtime_asserts replacements "
+    "runtime_asserts_frozen var_to_range",
+)
+
+
+def _symbols_in(expression: Expr) -> tuple[Symbol, ...]:
     if (found := SYMBOLS.get(expression)) is None:
         found = SYMBOLS.keep(expression, tuple(sorted(expression.free_symbols, key=str)))
     return found
 
 
-def situation(env: Any, nodes: Sequence[SymNode]) -> tuple[Any, ...]:
+def situation(env: ShapeEnv, nodes: Sequence[SymNode]) -> tuple[object, ...]:
     """Return which of ``nodes`` are one object, and all that ``env`` knows about their symbols.
 
     What it knows about other symbols is left out, as each ``item()`` in a graph adds to that.
@@ -68,7 +62,7 @@ def situation(env: Any, nodes: Sequence[SymNode]) -> tuple[Any, ...]:
         env._suppress_guards_tls(),
         _config.backed_size_oblivious,
     ]
-    symbols: list[Any] = []
+    symbols: list[Symbol] = []
     for node in nodes:
         symbols += _symbols_in(node._expr)
     symbols = list(dict.fromkeys(symbols))
@@ -83,26 +77,4 @@ def situation(env: Any, nodes: Sequence[SymNode]) -> tuple[Any, ...]:
         )
         if replacement is not None:
             symbols += [other for other in _symbols_in(replacement) if other not in symbols]
-    return tuple(key)
-
-
-def key_of(sequences: Sequence[Sequence[Any]]) -> tuple[Any, ...] | None:
-    """Describe lists of numbers and their situation; None if a sum on them may leave a trace."""
-    key: list[Any] = []
-    nodes: list[SymNode] = []
-    for numbers in sequences:
-        key.append(None)  # Between lists.
-        for number in numbers:
-            if type(number) is int:
-                key.append(number)
-            elif type(number) is SymInt and type(node := number.node) is SymNode:
-                key.append((node._expr, node._hint))
-                nodes.append(node)
-            else:
-                return None
-    if nodes:
-        env = nodes[0].shape_env
-        if is_traced() or any(node.shape_env is not env or node.fx_node for node in nodes):
-            return None
-        key.append(situation(env, nodes))
     return tuple(key)

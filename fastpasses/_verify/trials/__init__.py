@@ -16,7 +16,6 @@ _F = TypeVar("_F", bound=Callable[[], object])
 
 _MODULES = (
     "fx",
-    "sizes",
     "tracing",
     "program",
     "partition",

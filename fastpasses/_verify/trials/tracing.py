@@ -9,7 +9,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from executorch.exir import tensor as exir_tensor
 from executorch.exir import to_edge
 from executorch.exir.dialects._ops import ops as exir_ops
 from executorch.exir.pass_base import ExportPass
@@ -20,8 +19,7 @@ from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import Dim, ExportedProgram, default_decompositions
 from torch.fx import Graph, Interpreter
-from torch.fx.experimental import symbolic_shapes
-from torch.fx.passes import shape_prop
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.nn import functional as F
 
 from fastpasses._verify.description import describe
@@ -109,7 +107,7 @@ def offsets_and_aliases() -> Any:
     ]
 
 
-@trial("decomposition_trace", "decomposition_setup", "static_shapes")
+@trial("decomposition_trace", "decomposition_setup")
 def a_random_program() -> Any:
     return decomposed(random_program("decompose", steps=40))
 
@@ -282,34 +280,19 @@ def replays() -> Any:
     return results, seen
 
 
-@trial("static_shapes")
-def facts_of_static_shapes() -> Any:
-    with FakeTensorMode():
-        x = torch.empty(2, 3, 4, 5)
-        last = x.contiguous(memory_format=torch.channels_last)
-        tensors = [x, last, x[:1], x.int(), x.clone().requires_grad_(), x.permute(3, 1, 2, 0)] * 2
-    return [
-        (
-            repr(shape_prop._extract_tensor_metadata(tensor, contiguity)),
-            exir_tensor.dim_order_from_stride(tensor.stride()),
-            symbolic_shapes._free_unbacked_symbols_with_path(tensor, ()),
-        )
-        for tensor in tensors
-        for contiguity in (True, False)
-    ]
-
-
-@trial("static_shapes")
-def dim_orders_of_symbolic_strides() -> Any:
-    """The order of two symbols follows from their examples, and is guarded on."""
-    results = []
-    for example in ((3, 5), (5, 3)):
-        env = symbolic_shapes.ShapeEnv()
-        a, b = FakeTensorMode(shape_env=env).from_tensor(torch.ones(example)).shape
-        for strides in [(a, b, 1), (b, a, 1), (1, a * b, a), (a, 1), (1, a)] * 3:
-            results.append((exir_tensor.dim_order_from_stride(strides), len(env.guards)))
-        assert env.guards
-    return results
+@trial("frame_stack")
+@trial("fake_results")
+def the_line_that_an_error_blames() -> Any:
+    mode, graph = FakeTensorMode(shape_env=(env := ShapeEnv())), Graph()
+    x, doubt = graph.placeholder("x"), graph.placeholder("doubt")
+    for _ in range(3):
+        x = graph.call_function(torch.ops.aten.sin.default, (x,))
+    graph.output(graph.call_function(bool, (doubt,)))
+    with mode:
+        run = Interpreter(torch.nn.Module(), graph=graph).run
+        _, text = or_refusal(run, torch.ones(2), env.create_unbacked_symint() > 2)
+    assert "Caused by" in text
+    return text
 
 
 @trial("plain_tensors")
