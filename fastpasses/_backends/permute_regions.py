@@ -69,7 +69,8 @@ def _is_refused(permute_pass: _Pass, node: Node) -> bool:
 
 @_visit.gate
 def _visit_unless_doomed(self: _Pass, node: Node, *args: object, **kwargs: object) -> bool:
-    if (known := _searching.memory) is not None:
+    known = _searching.memory
+    if known is not None:
         if not known:
             known[_dead_ends] = _dead_ends(self, node.graph)
         if node in known[_dead_ends]:

@@ -25,8 +25,6 @@ from fastpasses._engine.patch import Wrapper
 from fastpasses._engine.table import Table
 
 _PATTERNS = "executorch.backends.vulkan.patterns"
-_find = Wrapper(f"{_PATTERNS}:get_all_fusable_subgraphs")
-_replace = Wrapper(f"{_PATTERNS}:replace_all_fusable_subgraphs")
 
 _built: Table[object, tuple[list[GraphModule], list[str]]] = Table()
 """By builder, its graphs and their text."""
@@ -64,7 +62,8 @@ def _building_once() -> Iterator[None]:
     builders = [f.__wrapped__ for f in (rope.get_rope_graphs, rope_hf.get_hf_rope_graphs)]
     with ExitStack() as stack:
         for entry in pattern_registry.fusable_patterns.values():
-            if (build := entry.get_graphs_fn) in builders:
+            build = entry.get_graphs_fn
+            if build in builders:
                 stack.callback(setattr, entry, "get_graphs_fn", build)
                 entry.get_graphs_fn = partial(_graphs_of, build)
         yield
@@ -78,26 +77,23 @@ def _is_under_a_mode() -> bool:
     )
 
 
-@_find.stand_in
-def _find_patterns(*args: object, **kwargs: object) -> object:
-    if _is_under_a_mode():
-        return _find.fall_back(*args, **kwargs)
-    with _building_once():
-        return _find.stock(*args, **kwargs)
+def _search(name: str) -> Wrapper:
+    wrapper = Wrapper(f"{_PATTERNS}:{name}")
 
+    @wrapper.gate
+    def with_built_patterns(*args: object, **kwargs: object) -> object:
+        if _is_under_a_mode():
+            return wrapper.fall_back(*args, **kwargs)
+        with _building_once():
+            return wrapper.stock(*args, **kwargs)
 
-@_replace.stand_in
-def _replace_patterns(*args: object, **kwargs: object) -> object:
-    if _is_under_a_mode():
-        return _replace.fall_back(*args, **kwargs)
-    with _building_once():
-        return _replace.stock(*args, **kwargs)
+    return wrapper
 
 
 OPTIMIZATION = Optimization(
     summary="build Vulkan's rotary-embedding patterns once, not for every search",
     trigger=_PATTERNS,
-    patches=[_find, _replace],
+    patches=[_search("get_all_fusable_subgraphs"), _search("replace_all_fusable_subgraphs")],
     relies_on=[f"{_PATTERNS}.rope:get_rope_graphs", f"{_PATTERNS}.rope_hf:get_hf_rope_graphs"],
     bypasses=[
         f"{_PATTERNS}.rope:RotaryEmbeddingPattern",

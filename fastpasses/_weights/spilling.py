@@ -87,11 +87,11 @@ class _Spilled:
         """Whether the owner is held only by this record, and by the pin that ``_map`` adds."""
         if self.references() > _REFERENCES_OF_A_RECORD + 1:
             return False
-        return not self.is_storage or torch._C._storage_Use_Count(self.owner._cdata) == 1
+        return isinstance(self.owner, bytes) or torch._C._storage_Use_Count(self.owner._cdata) == 1
 
     def still_owns_pages(self) -> bool:
         """A storage that was resized or shared has moved. Its file stays behind the old pages."""
-        if not self.is_storage:
+        if isinstance(self.owner, bytes):
             return True
         return (self.owner.data_ptr(), self.owner.nbytes()) == (self.address, self.size)
 

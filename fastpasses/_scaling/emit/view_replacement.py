@@ -36,12 +36,14 @@ def _near_a_write(graph: Graph, copies: list[Node]) -> set[Node]:
     links, pending = defaultdict(list), []
     for node in graph.nodes:
         pending += _upstream["_mutated_inputs"](node)
-        if (source := _upstream["_alias_source"](node, views)) is not None:
+        source = _upstream["_alias_source"](node, views)
+        if source is not None:
             links[node].append(source)
             links[source].append(node)
     reached = set()
     while pending:
-        if (node := pending.pop()) not in reached:
+        node = pending.pop()
+        if node not in reached:
             reached.add(node)
             pending += links[node]
     return reached
@@ -77,9 +79,11 @@ def _replace_in(graph: Graph) -> bool:
         is_plain = node not in doubtful and node.args and isinstance(node.args[0], Node)
         if is_plain or _upstream["is_copy_to_view_safe"](node):
             source, _ = node.args
-            node.target, changed = _upstream["_VIEW_OP"], True
-            shape, old = node.meta["val"].shape, node.meta.get("spec")
-            node.meta["spec"] = new = _upstream["_ViewSpec"](source.meta["spec"], shape)
+            node.target = _upstream["_VIEW_OP"]
+            changed = True
+            old = node.meta.get("spec")
+            new = _upstream["_ViewSpec"](source.meta["spec"], node.meta["val"].shape)
+            node.meta["spec"] = new
             if old is not None:
                 specs = specs or _Specs(graph)
                 specs.replace(old, new)

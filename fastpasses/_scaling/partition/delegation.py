@@ -154,7 +154,7 @@ def _fuse_and_lower_with_index(
 
     def validate() -> None:
         may_wait = fusion.current not in (fusion.first, fusion.last) and homes <= _UPSTREAM
-        if not (may_wait and _known(Owner, program)):
+        if not may_wait or _known(Owner, program) is None:
             owner.settle()
             program._validate()
 
@@ -185,7 +185,8 @@ def _find_in_index(
     tagged_graph_module: GraphModule, tag: str, owning_program: ExportedProgram
 ) -> list[Node]:
     module = tagged_graph_module
-    if fusion := _known(Fusion, module):
+    fusion = _known(Fusion, module)
+    if fusion:
         module = _showing(module, fusion.tagged(tag))
     return _find_tagged.stock(module, tag, whole_of(owning_program))
 
@@ -194,7 +195,8 @@ def _find_in_index(
 def _fuse_locally(
     gm: GraphModule, node_list: list[Node], tag: str, skip_legalize_graph: bool = False
 ) -> tuple[GraphModule, Node]:
-    if fusion := _known(Fusion, gm):
+    fusion = _known(Fusion, gm)
+    if fusion:
         fusion.current = tag
     if not fusion or tag == fusion.first or (tag == fusion.last and not _SORTS_STABLY):
         return _fuse.fall_back(gm, node_list, tag, skip_legalize_graph)
@@ -244,7 +246,8 @@ def _split_from_index(
     original_program: ExportedProgram, gm: GraphModule, *args: object, **kwargs: object
 ) -> object:
     program = whole_of(original_program)
-    if owner := _known(Owner, program):
+    owner = _known(Owner, program)
+    if owner:
         specs = owner.specs_named(node.name for node in gm.graph.nodes)
         signature = Narrowed(program.graph_signature, input_specs=specs)
         program = Narrowed(program, graph_signature=signature)
@@ -263,7 +266,8 @@ def _insert_with_known_handle(
     **kwargs: object,
 ) -> None:
     program, call = whole_of(owning_program), call_submodule_node
-    if (owner := _known(Owner, program)) and _scope.memory:
+    owner = _known(Owner, program)
+    if owner and _scope.memory:
         _scope.memory.setdefault(_about(count, call.graph.owning_module), count())
         highest = SimpleNamespace(meta={"debug_handle": owner.highest_debug_handle})
         if call.graph is program.graph:

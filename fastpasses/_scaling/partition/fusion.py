@@ -30,7 +30,8 @@ class Fusion:
         if self._indexed is not self.module.graph:
             self._indexed, self._by_tag = self.module.graph, {}
             for node in self._indexed.nodes:
-                if isinstance(found := node.meta.get("delegation_tag"), str):
+                found = node.meta.get("delegation_tag")
+                if isinstance(found, str):
                     self._by_tag.setdefault(found, []).append(node)
         return sorted(self._by_tag.get(tag, ()))
 

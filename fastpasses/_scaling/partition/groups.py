@@ -49,7 +49,8 @@ def _reachable(
         for neighbour in neighbours:
             near |= reach[neighbour]
             distant |= far[neighbour]
-        if (group := group_of.get(vertex)) is None:
+        group = group_of.get(vertex)
+        if group is None:
             reach[vertex] = far[vertex] = near
         else:
             reach[vertex], far[vertex] = near | 1 << group, distant
@@ -79,7 +80,8 @@ class Merger:
         for vertex, group in group_of.items():
             exits = self._exits[group]
             for reader in users[vertex]:
-                if (into := group_of.get(reader, -1)) != group:
+                into = group_of.get(reader, -1)
+                if into != group:
                     exits[into] = exits.get(into, 0) | reach[reader]
         self._fused = fused
         self._free = (1 << count) - 1

@@ -62,10 +62,10 @@ class BreadthFirstSorter:
         for node in order:
             self.graph._root._prepend(node)
         for node in order:
-            if len(users := node.users) > 1:
-                in_order = dict.fromkeys(sorted(users))
-                users.clear()
-                users.update(in_order)
+            if len(node.users) > 1:
+                in_order = dict.fromkeys(sorted(node.users))
+                node.users.clear()
+                node.users.update(in_order)
         self._renew_namespace(list(map(_name_of, order)))
 
     def _order(self) -> list[Node]:

@@ -79,7 +79,8 @@ class _Sweep:
         part = _Part(self._ids, [node], known=self._knowledge.union(reach), apart=apart)
         self._ids += 1
         for user in self._users[node]:
-            if (slot := self._slot.get(user)) is None:
+            slot = self._slot.get(user)
+            if slot is None:
                 part.beyond |= self._reach[user]
             else:
                 part.through[slot] = part.through.get(slot, 0) | self._reach[user]

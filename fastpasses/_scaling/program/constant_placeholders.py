@@ -101,7 +101,8 @@ def _create_narrowly(
 def _delete_narrowly(exp_program: ExportedProgram, node: Node) -> object:
     old = exp_program.graph_signature
     table = InputTable.of(old)
-    if table is None or (at := table.sole_holder(node.name)) is None:
+    at = table.sole_holder(node.name) if table else None
+    if table is None or at is None:
         return _delete.fall_back(exp_program, node)
 
     def remove(_: list[InputSpec]) -> None:

@@ -77,7 +77,8 @@ class InputTable:
         if name in self._targets or not _is_regular(spec):
             return new
         known = self._unaffected_by(spec)
-        if (before := self._known.get(_MAPPINGS[spec.kind])) is not None:
+        before = self._known.get(_MAPPINGS[spec.kind])
+        if before is not None:
             rank = self._kinds.count(_CODES[spec.kind], 0, at)
             mapping = dict(islice(before.items(), rank))
             mapping[name] = spec.target
@@ -94,7 +95,8 @@ class InputTable:
         specs = old.input_specs.copy()
         spec = specs.pop(at)
         known = self._unaffected_by(spec)
-        if (before := self._known.get(_MAPPINGS[spec.kind])) is not None:
+        before = self._known.get(_MAPPINGS[spec.kind])
+        if before is not None:
             mapping = before.copy()
             del mapping[spec.arg.name]
             known[_MAPPINGS[spec.kind]] = MappingProxyType(mapping)

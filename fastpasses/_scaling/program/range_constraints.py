@@ -43,7 +43,8 @@ def _updated_or_recalled(
     # Lists compare their items by identity first, and hash none of them.
     contents = [list(side) for table in tables for side in (table, table.values())]
     sizes = tuple(map(len, tables))
-    if (known := _answers.get(sizes)) is not None and known[0] == contents:
+    known = _answers.get(sizes)
+    if known is not None and known[0] == contents:
         answer = known[1]
     else:
         answer = _update.fall_back(gm, *old, **named)

@@ -72,13 +72,15 @@ def _search(observer: HistogramObserver) -> tuple[torch.Tensor, torch.Tensor] | 
         and histogram.dtype is torch.float32
         and histogram.is_cpu
         and histogram.shape == (observer.bins,)
-        and 0 < (total := histogram.sum().item()) < math.inf
-        and histogram.min() >= 0
     ):
+        return None
+    total = histogram.sum().item()
+    if not (0 < total < math.inf and histogram.min() >= 0):
         return None
     best, least = (0, observer.bins - 1), math.inf
     for candidate in _ranges(histogram.cumsum(0).tolist(), total):
-        if (error := observer._compute_quantization_error(*candidate)) > least:
+        error = observer._compute_quantization_error(*candidate)
+        if error > least:
             break
         best, least = candidate, error
     width = (observer.max_val - observer.min_val) / observer.bins
