@@ -41,6 +41,19 @@ def test_stale_metadata_is_found_out(edit):
     assert_same(lambda: decomposed(program), "decomposition_trace", raises=raises, steps_aside=True)
 
 
+def test_an_offset_that_reaches_the_graph():
+    """`copy` keeps its input's offset unless torch's cache answers, and `diagonal` records it."""
+
+    def forward(m, x):
+        return aten.copy.default(x.sin()[2:], x[:2]).diagonal().cos()
+
+    program = export(Module(forward), (torch.ones(4, 4),))
+    table = torch._decomp.get_decompositions([aten.diagonal])
+    fast = assert_same(lambda: program.run_decompositions(table), "decomposition_trace")
+    assert "as_strided" in str(fast.parts["result: code"])
+    assert not fast.fall_backs["decomposition_trace"]
+
+
 def test_a_decomposition_of_the_users_own_is_called_every_time():
     program = thrice(lambda m, x: x.sin())
 

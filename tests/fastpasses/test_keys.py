@@ -202,7 +202,7 @@ def test_a_traced_call(mode):
     *_, rows, columns = env
     sharing = SimpleNamespace(written=set(), returned=set())
     with mode:
-        run = graph_run.Run(SimpleNamespace(env=env), sharing, waits_to_settle=True)
+        run = graph_run.Run(SimpleNamespace(env=env), sharing, is_alone=False)
 
     def key(*args, op=MUL, meta=(), context=0, **kwargs):
         node = graph.call_function(op, args, kwargs)
@@ -213,12 +213,14 @@ def test_a_traced_call(mode):
     keys = [key(x, other) for other in others]
     keys += [key(x, [1], 2), key(x, [1, 2]), key(x, a=1), key(x, b=1), key(x, a=2)]
     keys += [key(x, y, op=aten.add.Tensor), key(x, y, meta={"custom": {}})]
+    keys.append(key(x, y, meta={"custom": {"kernel": "add"}}))
     with SETTINGS["dtype"](mode):
         keys.append(key(x, y))
     keys += [key(x, y, context=1), key(x, rows), key(x, columns)]
-    for name, value in ("_tracer", True), ("_waits_to_settle", False):
-        with mock.patch.object(run, name, value):
-            keys.append(key(x, y))
+    with mock.patch.object(run, "_tracer", True):
+        keys.append(key(x, y))
+    with mock.patch.object(run, "_inputs", {id(env[x].fake)}):
+        keys.append(key(x, rows))
     with mode.shape_env.suppress_guards():
         keys.append(key(x, rows))
     assert len(set(keys)) == len(keys)

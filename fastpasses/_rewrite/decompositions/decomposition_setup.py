@@ -16,7 +16,6 @@ import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import FunctionType
-from typing import Any
 
 from torch import _C
 from torch._ops import OpOverload
@@ -45,7 +44,7 @@ def _load_once_per_listing() -> None:
 
 
 @_may_preserve.stand_in
-def _may_be_preserved(op_overload: Any) -> bool:
+def _may_be_preserved(op_overload: OpOverload) -> bool:
     if type(op_overload) is not OpOverload:
         return _may_preserve.fall_back(op_overload)
     # Schema and tags are fixed. Only a library's end takes its operator out of the dispatcher.
@@ -68,7 +67,9 @@ def _without_backends() -> Callable[..., AbstractContextManager[None]]:
 
 @_override.gate
 @contextmanager
-def _override_composites(cia_ops_to_callable: dict[Any, Any]) -> Iterator[None]:
+def _override_composites(
+    cia_ops_to_callable: dict[OpOverload, Callable[..., object]],
+) -> Iterator[None]:
     plain = {op: fn for op, fn in cia_ops_to_callable.items() if type(op) is OpOverload}
     others = {op: fn for op, fn in cia_ops_to_callable.items() if op not in plain}
     # A dict made from a dict's keys reuses their hashes, and dispatch keys are slow to hash.

@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import _C, SymInt
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.fx import Node, Proxy
+from torch.fx import Node, Proxy, Tracer
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.proxy_tensor import fetch_sym_proxy, track_tensor
 from torch.fx.experimental.sym_node import SymNode
-from torch.fx.immutable_collections import immutable_list
-from torch.fx.node import map_aggregate
+from torch.fx.node import Argument, Target, map_aggregate
+from torch.fx.passes.shape_prop import TensorMetadata
 
+from fastpasses._rewrite.decompositions.graph_facts import SEQUENCES
 from fastpasses._rewrite.decompositions.traced_values import Value, facts_of, value_of
 from fastpasses._rewrite.operators import LITERALS
 from fastpasses._rewrite.results import lazy_facts
 from fastpasses._rewrite.results.recipes import Indescribable, TensorRecipe, check_are_new, twin_of
 
-_CONTAINERS = (tuple, list, immutable_list)
-# Upstream adds these for reasons that lie outside the call's arguments.
-_UNREPEATABLE_META = ("is_functional_regenerated", "unbacked_bindings")
+_META = {"val", "tensor_meta", "original_aten", "custom"}
+"""What a repeat writes into a node's metadata."""
+_TRACERS_META = {"from_node", "torch_fn", "seq_nr", "nn_module_stack", "eager_input_vals"}
+"""What the tracer adds to it, beside what it copies from the call's."""
 
 
 @dataclass(slots=True)
@@ -32,11 +34,13 @@ class Operands:
     """What a call is given, and the run that it is in."""
 
     mode: FakeTensorMode
-    tracer: Any
+    tracer: Tracer | None
     """None in the first run."""
     values: list[Value] = field(default_factory=list)
     sizes: list[SymNode] = field(default_factory=list)
-    grid: tuple[Any, ...] = ()
+    watched: list[FakeTensor] = field(default_factory=list)
+    """Those whose ``lazy_facts`` a tracer may yet ask for."""
+    grid: tuple[Argument, ...] = ()
     """A scale and a zero point that the key leaves out."""
 
     @property
@@ -44,9 +48,9 @@ class Operands:
         return [value.fake for value in self.values]
 
 
-def _mapped(structure: Any, function: Any) -> Any:
+def _mapped(structure: Argument, function: Callable[[Argument], Argument]) -> Argument:
     """Apply ``function`` to a tensor or to each of a flat sequence. None stays None."""
-    if type(structure) in _CONTAINERS:
+    if type(structure) in SEQUENCES:
         return type(structure)([None if item is None else function(item) for item in structure])
     return None if structure is None else function(structure)
 
@@ -72,7 +76,9 @@ class _Made:
     recipe: TensorRecipe
     base: int | None
 
-    def make(self, mode: FakeTensorMode, tensors: list[Any], sizes: list[SymNode]) -> FakeTensor:
+    def make(
+        self, mode: FakeTensorMode, tensors: list[FakeTensor], sizes: list[SymNode]
+    ) -> FakeTensor:
         base = None if self.base is None else tensors[self.base]
         tensors.append(self.recipe.make(mode, base, sizes))
         return tensors[-1]
@@ -80,14 +86,14 @@ class _Made:
 
 @dataclass(frozen=True, slots=True)
 class _Step:
-    target: Any
-    args: Any
-    kwargs: Any
-    original_aten: Any
-    annotations: dict[str, Any] | None
+    target: Target
+    args: Argument
+    kwargs: Argument
+    original_aten: Target
+    annotations: dict[str, object] | None
     """What the decomposition put into the node's ``custom`` metadata."""
-    val: Any
-    tensor_meta: Any
+    val: _Made | list[_Made] | None
+    tensor_meta: TensorMetadata | None
     is_symbolic: bool
 
 
@@ -96,7 +102,7 @@ class _Result:
     index: int
     """In the list of nodes, or in the first run in that of tensors."""
     requires_grad: bool
-    facts: tuple[Any, ...]
+    facts: tuple[object, ...]
     sizes: list[int]
     known: list[lazy_facts.Question]
 
@@ -110,7 +116,7 @@ class _Notes:
         self.tensors = operands.fakes
         self.sizes = operands.sizes.copy()
 
-    def recipe(self, model: Any) -> _Made:
+    def recipe(self, model: FakeTensor) -> _Made:
         (expected, _), storage = facts_of(model, self.mode), _C._storage_id(model)
         storages = list(map(_C._storage_id, self.tensors))
         base, sizes = storages.index(storage) if storage in storages else None, self.sizes.copy()
@@ -130,11 +136,12 @@ class _Notes:
             node.op != "call_function"
             or not (node.target is operator.getitem or type(node.target) is torch._ops.OpOverload)
             or "original_aten" not in node.meta
-            or any(key in node.meta for key in _UNREPEATABLE_META)
+            or "is_functional_regenerated" in node.meta
+            or not node.meta.keys() <= _META | _TRACERS_META | call.meta.keys()
         ):
             raise Indescribable
 
-        def argument(leaf: Any) -> Any:
+        def argument(leaf: Argument) -> Argument:
             if type(leaf) is Node:
                 if leaf in self.positions:
                     return _Slot(self.positions[leaf])
@@ -170,12 +177,12 @@ class Expansion:
         operands: Operands,
         added: list[Node],
         numbers: dict[Node, SymNode | None],
-        result: Any,
-        habit: lazy_facts.Habit,
+        result: Argument,
+        questions: lazy_facts.Habit,
     ) -> None:
         inputs, notes = operands.values, _Notes(operands)
-        self.habit = habit
-        habit.finish(operands.fakes)
+        self.questions = questions
+        questions.finish(operands.watched)
         # An operator that hands back its input, as ``type_as`` may, takes that tensor's node over.
         if any(value_of(v.wrapper, operands.tracer, notes.mode).node is not v.node for v in inputs):
             raise Indescribable
@@ -199,7 +206,7 @@ class Expansion:
                 self._untraced.append(notes.recipe(value.fake))
             return index
 
-        def describe_result(tensor: Any) -> _Result:
+        def describe_result(tensor: FunctionalTensor) -> _Result:
             if type(tensor) is not FunctionalTensor:
                 raise Indescribable
             value = value_of(tensor, operands.tracer, operands.mode)
@@ -220,25 +227,26 @@ class Expansion:
             ):
                 self.has_views = True
             storages.add(_C._storage_id(value.fake))
-            sizes, known = [*map(notes.size, value.sizes)], lazy_facts.known(value.fake)
+            sizes = [*map(notes.size, value.sizes)]
+            known = lazy_facts.known(value.fake) if operands.tracer else []
             return _Result(index, value.requires_grad, value.facts, sizes, known)
 
         self._result = _mapped(result, describe_result)
         check_are_new(notes.sizes[len(operands.sizes) :], operands.fakes)
 
-    def is_just(self, target: Any) -> bool:
+    def is_just(self, target: Target) -> bool:
         """Whether the call was traced as it stands, and not decomposed."""
         targets = [step.target for step in self._steps if step.target is not operator.getitem]
         return len(targets) == 1 and targets[0] is target
 
-    def repeat(self, operands: Operands) -> Any:
+    def repeat(self, operands: Operands) -> Argument:
         """Add the same nodes for other inputs, and return the call's values."""
         inputs, tracer, mode = operands.values, operands.tracer, operands.mode
-        nodes: list[Any] = [value.node for value in inputs]
+        nodes = [value.node for value in inputs]
         tensors, sizes = operands.fakes, operands.sizes.copy()
         inherited = fx_traceback.current_meta
 
-        def argument(leaf: Any) -> Any:
+        def argument(leaf: Argument) -> Argument:
             if type(leaf) is _Size:  # Upstream adds the node for a size when it is first used.
                 return fetch_sym_proxy(tracer)(SymInt(sizes[leaf.index])).node
             return nodes[leaf.index] if type(leaf) is _Slot else leaf
@@ -283,7 +291,7 @@ class Expansion:
         return _mapped(self._result, value)
 
 
-def _annotations(inherited: Any, found: Any) -> dict[str, Any] | None:
+def _annotations(inherited: Argument, found: Argument) -> dict[str, object] | None:
     """Torch marks the nodes of a decomposition that is hidden from Dynamo."""
     if inherited is None:
         return None if found is None else dict(found)

@@ -8,39 +8,39 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import torch
 from torch import _C
 from torch._higher_order_ops.auto_functionalize import auto_functionalized, auto_functionalized_v2
 from torch._higher_order_ops.effects import has_effects
 from torch._ops import OpOverload
+from torch._prims_common import compute_required_storage_length
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 from torch.fx.immutable_collections import immutable_list
-from torch.fx.node import map_arg
+from torch.fx.node import Argument, Target, map_arg
 
 from fastpasses._rewrite.operators import LITERALS
 from fastpasses._rewrite.results.purity import footing
 
 COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
-_SEQUENCES = (tuple, list, immutable_list)
+SEQUENCES = (tuple, list, immutable_list)
 _NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 _ON_COPIES = (auto_functionalized, auto_functionalized_v2)
 # Functionalization takes these for views, though their schemas don't say so.
 _HIDDEN_VIEWS = (torch.ops.aten._unsafe_view.default, torch.ops.aten.lift.default)
 
 
-def is_static(value: Any) -> bool:
+def is_static(value: Argument) -> bool:
     """Whether it holds only literals and fake tensors of known shape."""
-    if type(value) in _SEQUENCES:
+    if type(value) in SEQUENCES:
         return all(map(is_static, value))
     if type(value) is FakeTensor:
         return not value._has_symbolic_sizes_strides and value.layout is torch.strided
     return type(value) in LITERALS
 
 
-def is_upstreams(function: Any) -> bool:
+def is_upstreams(function: object) -> bool:
     """Whether torch or ExecuTorch wrote it. Anyone else's function may keep state."""
     while type(function) is functools.partial:
         function = function.func
@@ -55,14 +55,34 @@ def is_composite(op: OpOverload) -> bool:
     return not _C._dispatch_has_kernel(op.name()) or op.has_kernel_for_dispatch_key(COMPOSITE)
 
 
-def storages(values: Any) -> list[int]:
+def storages(values: Iterable[object]) -> list[int]:
     """Identify the storage of each tensor among ``values``."""
     return [_C._storage_id(value) for value in values if isinstance(value, torch.Tensor)]
 
 
-def are_separate(inputs: list[int], outputs: list[int]) -> bool:
+def are_separate(inputs: Iterable[object], outputs: Iterable[object]) -> bool:
     """Whether each output has a storage of its own."""
-    return len(set(outputs)) == len(outputs) and set(inputs).isdisjoint(outputs)
+    made = storages(outputs)
+    return len(set(made)) == len(made) and set(storages(inputs)).isdisjoint(made)
+
+
+def shows_a_miss(op: Target, results: list[FakeTensor], given: list[FakeTensor]) -> bool:
+    """Whether torch's cache would have answered a call otherwise than its kernel did.
+
+    The cache gives other ``SymNode`` objects, which the tracer tells apart. To all but a view it
+    gives a new storage with no offset, and a decomposition may write an offset into the graph.
+    """
+    if not is_static([results, given]):
+        return True
+    if type(op) is not OpOverload or op.is_view:
+        return False
+    return not (are_separate(given, results) and all(map(_fills_its_storage, results)))
+
+
+def _fills_its_storage(tensor: FakeTensor) -> bool:
+    size = tensor.untyped_storage().nbytes()
+    length = compute_required_storage_length(tensor.shape, tensor.stride(), 0)
+    return type(size) is int and size == length * tensor.itemsize
 
 
 def _is_arithmetic(node: Node) -> bool:
@@ -71,7 +91,7 @@ def _is_arithmetic(node: Node) -> bool:
 
 
 def is_flat(nodes: list[Node]) -> bool:
-    """Whether it only calls operators and does sums: no control flow, modes or effects."""
+    """Whether it only calls operators and does arithmetic: no control flow, modes or effects."""
     operators = {node.target for node in nodes if type(node.target) is OpOverload}
     return not any(map(has_effects, operators)) and all(
         node.op in ("placeholder", "output")
@@ -92,28 +112,28 @@ def looks_static(nodes: list[Node]) -> bool:
 
 def looks_plain(nodes: list[Node]) -> bool:
     """Whether the metadata says that no input is mutated and no output is an alias."""
-    inputs = storages(node.meta.get("val") for node in nodes if node.op == "placeholder")
-    written = storages(node.meta.get("val") for node in nodes if mutates(node))
+    inputs = [node.meta.get("val") for node in nodes if node.op == "placeholder"]
+    written = storages(node.meta.get("val") for node in nodes if _mutates(node))
     outputs = [getattr(node, "meta", {}).get("val") for node in nodes[-1].args[0]]
     return (
-        set(inputs).isdisjoint(written)
+        set(storages(inputs)).isdisjoint(written)
         and all(type(value) is FakeTensor for value in outputs)
-        and are_separate(inputs, storages(outputs))
+        and are_separate(inputs, outputs)
     )
 
 
-def mutates(node: Node) -> bool:
+def _mutates(node: Node) -> bool:
     """Whether its schema says that it writes to an argument."""
     return type(node.target) is OpOverload and node.target._schema.is_mutable
 
 
-def _nodes_in(argument: Any) -> list[Node]:
+def _nodes_in(argument: Argument) -> list[Node]:
     found: list[Node] = []
     map_arg(argument, found.append)
     return [node for node in found if type(node.meta.get("val")) not in _NUMBERS]
 
 
-def _arguments(node: Node) -> dict[str, tuple[Any, Any]]:
+def _arguments(node: Node) -> dict[str, tuple[_C._AliasInfo | None, Argument]]:
     """By name, each argument's alias annotation and its value."""
     return {
         formal.name: (
@@ -185,5 +205,5 @@ class Sharing:
         return found
 
 
-def _is_subclass(value: Any) -> bool:
+def _is_subclass(value: object) -> bool:
     return isinstance(value, torch.Tensor) and type(value) is not FakeTensor

@@ -1,51 +1,54 @@
-"""One run of a graph in ``run_decompositions``, in which a call is made only if it is new."""
+"""One run of a graph in ``run_decompositions``, in which a call is made only if it is new.
+
+A call is remembered if it was seen to do nothing but add operators' nodes and return. One in which
+the tracer recorded arithmetic on sizes is not, as that depends on what was worked out before.
+"""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from typing import Any
 
 import torch
 from torch import _C
 from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.export.exported_program import _special_op_to_preserve_cia
-from torch.fx import Node, Proxy
-from torch.fx import traceback as fx_traceback
+from torch.fx import Interpreter, Node, Proxy
 from torch.fx.experimental.proxy_tensor import _ProxyTensor
 from torch.fx.experimental.sym_node import SymNode
-from torch.fx.immutable_collections import immutable_list
+from torch.fx.node import Argument
 
 from fastpasses._engine.table import Table
 from fastpasses._rewrite.decompositions.expansions import Expansion, Operands
 from fastpasses._rewrite.decompositions.graph_facts import (
     COMPOSITE,
+    SEQUENCES,
     Sharing,
     is_composite,
+    shows_a_miss,
     storages,
 )
 from fastpasses._rewrite.decompositions.traced_values import (
     MODES,
     Value,
+    fake_of,
     functional,
     is_mutated,
     value_of,
     without_modes,
 )
 from fastpasses._rewrite.operators import LITERALS
-from fastpasses._rewrite.results import symbols
+from fastpasses._rewrite.results import lazy_facts, symbols
 from fastpasses._rewrite.results.effects import Effects
-from fastpasses._rewrite.results.lazy_facts import Habit
 from fastpasses._rewrite.results.purity import footing, has_unread_grid
 from fastpasses._rewrite.results.recipes import Indescribable, describe
 
-Key = tuple[Any, ...]
+Key = tuple[object, ...]
 
 _aten = torch.ops.aten
-_SEQUENCES = (tuple, list, immutable_list)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _ACCESSORS = (
     _aten.sym_size.int,
@@ -62,131 +65,149 @@ class WrongGuess(Exception):
     """The graph does something that the work which was left out would have had to see."""
 
 
-class Run:
-    """The first run, which has no tracer, or the second."""
+class NeedsFirstRun(WrongGuess):
+    """A result shows that no first run has filled torch's cache (see ``shows_a_miss``)."""
 
-    def __init__(self, interpreter: Any, sharing: Sharing, *, waits_to_settle: bool) -> None:
+
+class Run:
+    """The first run, which has no tracer, or the second, which ``is_alone`` without a first."""
+
+    def __init__(self, interpreter: Interpreter, sharing: Sharing, *, is_alone: bool) -> None:
         self.interpreter, self._env = interpreter, interpreter.env
         self._proxy_mode = _C._get_dispatch_mode(MODES.PROXY)
         self._tracer = self._proxy_mode and self._proxy_mode.tracer
         self._functional_mode = _C._get_dispatch_mode(MODES.FUNCTIONAL)
         self._fake_mode = _C._get_dispatch_mode(MODES.FAKE)
-        self._waits_to_settle = waits_to_settle
+        self._is_alone = is_alone
         self._written = sharing.written
         self._needs_views = sharing.written if self._tracer else sharing.written | sharing.returned
         """A repeated view is no view to functionalization, so these nodes get real ones."""
         self._decomposed: dict[Key, Expansion | None] = {}
-        self._operators: dict[int, OpOverload] = {}
-        self._lasting: dict[int, bool] = {}
-        self._summed: dict[int, FunctionalTensor] = {}
-        """By id, the tensors that the tracer saw sums about. Each does some sums only once."""
+        self._operators: dict[int, tuple[OpOverload, bool]] = {}
+        self._inputs: set[int] = set()
+        """The ids of the graph's inputs: all that is left of the first run in the second."""
+        self._worked_out: dict[int, tuple[FunctionalTensor, Key]] = {}
+        """By id, a wrapper and the ``lazy_facts`` that it has worked out under the tracer."""
         self.numbers: dict[Node, SymNode | None] = {}
         """The symbolic arguments that upstream has traced for the present node."""
 
-    def node(self, node: Node, upstreams: Callable[[Node], Any]) -> Any:
+    def node(self, node: Node, upstreams: Callable[[Node], Argument]) -> Argument:
         """Run one node: as an earlier one if possible, else by upstream."""
+        if node.op in ("placeholder", "get_attr"):
+            result = upstreams(node)
+            if not self._tracer:
+                self._inputs.update(id(fake_of(tensor)) for tensor in _leaves(result))
+            return result
         if node.target is operator.getitem and "unbacked_bindings" not in node.meta:
             return upstreams(node)
         key, env, tracer = None, self._env, self._tracer
         with without_modes():
-            if (context := self._context(node)) is not None:
+            context = self._context(node)
+            if context is not None:
                 with suppress(Indescribable):
                     key, operands = self._key(node, context)
             if key is not None:
-                known = self._decomposed.get(key) or (self._lasts(node) and UNDECOMPOSED.get(key))
+                op, is_left_alone = self._operator(node)
+                known = self._decomposed.get(key) or (is_left_alone and UNDECOMPOSED.get(key))
                 if known and known.has_views and self._needs_real_view(node):
                     key = None
-                elif known and known.habit.repeat(operands.fakes):
+                elif known and known.questions.repeat(operands.watched):
                     return self._repeat(known, operands, node)
                 elif not known and key in self._decomposed:
                     key = None
             for source in node.all_input_nodes:
                 env[source] = self._wrapped(env[source])
             if key is not None:
-                habit = Habit(operands.fakes)
+                questions = lazy_facts.Habit(operands.watched)
                 effects = Effects(self._fake_mode.shape_env, operands.fakes)
-        last, counts = tracer and tracer.graph._root.prev, tracer and dict(tracer.torch_fn_counts)
-        cache_misses, self.numbers = FakeTensorMode.cache_misses, {}
+                counts = tracer and tracer.torch_fn_counts | {op: self._count(op) + 1}
+        last, misses, self.numbers = tracer and tracer.graph._root.prev, _cache_misses(), {}
         result = upstreams(node)
         with without_modes():
             self._check_sharing(node, result)
             if self._functional_mode._tokens:
                 # A decomposition has brought in an operator with an effect, as linalg's checks are.
                 # Only a whole first run finds its token, and each later call hands that on.
-                if not self._waits_to_settle:
+                if self._is_alone:
                     raise WrongGuess
                 return result
             added = self._added_since(last)
+            is_settled = misses == _cache_misses() or not self._shows_a_miss(node, result, added)
+            if self._is_alone and not is_settled:
+                raise NeedsFirstRun
             if any(type(new.meta.get("val")) in _SYMBOLIC for new in added):
-                for value in (result, *(env[source] for source in node.all_input_nodes)):
-                    self._summed.update((id(tensor), tensor) for tensor in _leaves(value))
-            elif key is not None and effects.are_none():
-                if tracer:
-                    op = self._operator(node)
-                    counts[op] = counts.get(op, 0) + 1
+                for tensor in _leaves([result, *map(env.get, node.all_input_nodes)]):
+                    self._worked_out[id(tensor)] = tensor, tuple(lazy_facts.known(tensor))
+            elif key is not None and is_settled and effects.are_none():
                 is_one_call = not tracer or counts == tracer.torch_fn_counts
-                must_wait = self._waits_to_settle and cache_misses != FakeTensorMode.cache_misses
-                if is_one_call and not must_wait and self._still_has_key(node, context, key):
-                    self._remember(key, node, operands, added, result, habit)
+                if is_one_call and self._still_has_key(node, context, key):
+                    expansion = None
+                    with suppress(Indescribable):
+                        expansion = Expansion(
+                            node, operands, added, self.numbers, result, questions
+                        )
+                    if expansion and is_left_alone and (not tracer or expansion.is_just(op)):
+                        UNDECOMPOSED.keep(key, expansion)
+                    else:
+                        self._decomposed[key] = expansion
         return result
 
-    def _context(self, node: Node) -> object:
-        """Return the operator's footing; None if this node has to be run whatever its inputs."""
+    def _context(self, node: Node) -> Hashable:
+        """Return what its kernel reads beside the arguments; None if it has to be run each time."""
         if (
             type(node.target) is not OpOverload
             or not node.meta.get("stack_trace")
             or "unbacked_bindings" in node.meta
             or torch.is_grad_enabled()
-            or (self._proxy_mode.emulate_precision_casts if self._tracer else "custom" in node.meta)
+            or (self._tracer and self._proxy_mode.emulate_precision_casts)
         ):
             return None
         return footing(node.target)
 
+    def _count(self, op: OpOverload) -> int:
+        return self._tracer.torch_fn_counts.get(op, 0)
+
+    def _shows_a_miss(self, node: Node, result: Argument, added: list[Node]) -> bool:
+        if self._tracer:
+            calls = [(n.target, _values([n]), _values(n.all_input_nodes)) for n in added]
+        else:
+            given = _leaves([self._env[source] for source in node.all_input_nodes])
+            calls = [(node.target, [*map(fake_of, _leaves(result))], [*map(fake_of, given)])]
+        return any(shows_a_miss(*call) for call in calls)
+
     def _needs_real_view(self, node: Node) -> bool:
         return not self._needs_views.isdisjoint([node, *node.all_input_nodes])
 
-    def _operator(self, node: Node) -> OpOverload:
-        """Modes are shown the object that ``torch.ops`` has now. A node may hold another."""
-        if (op := self._operators.get(id(target := node.target))) is None:
-            op = operator.attrgetter(str(target))(torch.ops)
-            self._operators[id(target)] = op
-        return op
+    def _operator(self, node: Node) -> tuple[OpOverload, bool]:
+        """Return its operator, and whether the tables of this run leave that alone."""
+        if id(node.target) not in self._operators:
+            # Modes are shown the object that ``torch.ops`` has now. A node may hold another.
+            op = operator.attrgetter(str(node.target))(torch.ops)
+            is_preserved = op.py_kernels.get(COMPOSITE) is _special_op_to_preserve_cia
+            is_in_table = self._tracer and op in self._proxy_mode.decomposition_table
+            is_left_alone = (is_preserved or not is_composite(op)) and not is_in_table
+            self._operators[id(node.target)] = op, is_left_alone
+        return self._operators[id(node.target)]
 
-    def _lasts(self, node: Node) -> bool:
-        """Whether the tables of this run leave the operator alone."""
-        if (lasts := self._lasting.get(id(op := self._operator(node)))) is None:
-            lasts = op.py_kernels.get(COMPOSITE) is _special_op_to_preserve_cia
-            lasts = lasts or not is_composite(op)
-            if self._tracer and op in self._proxy_mode.decomposition_table:
-                lasts = False
-            self._lasting[id(op)] = lasts
-        return lasts
-
-    def _key(self, node: Node, context: object) -> tuple[Key, Operands]:
-        key: list[Any] = [
-            self._operator(node),
-            context,
-            self._tracer is None,
-            self._waits_to_settle,
-            torch.get_default_dtype(),
-            "custom" in node.meta,
-        ]
-        key += node.kwargs
+    def _key(self, node: Node, context: Hashable) -> tuple[Key, Operands]:
+        op, is_left_alone = self._operator(node)
+        key = [op, context, self._tracer is None, torch.get_default_dtype(), *node.kwargs]
         operands = Operands(self._fake_mode, self._tracer)
         inputs = operands.values
 
-        def add(argument: Any) -> None:
+        def add(argument: Argument) -> None:
             if type(argument) is Node:
                 argument = self._env[argument]
             if type(argument) is Value and argument.wrapper is not None:
                 argument = argument.wrapper
             if type(argument) is FunctionalTensor:
+                key.extend(self._worked_out.get(id(argument), (None, ()))[1])
                 argument = value_of(argument, self._tracer, self._fake_mode)
             if type(argument) is Value:
                 inputs.append(argument)
                 operands.sizes += argument.sizes
                 key.extend((argument.facts, argument.requires_grad))
-            elif type(argument) in _SEQUENCES:
+            elif type(argument) in SEQUENCES:
                 key.extend((list, len(argument)))
                 for item in argument:
                     add(item)
@@ -197,31 +218,36 @@ class Run:
             else:
                 raise Indescribable
 
-        args: Any = node.args
-        if has_unread_grid(self._operator(node), args) and self._lasts(node):
+        args = node.args
+        if is_left_alone and has_unread_grid(op, args):
             operands.grid, args = args[1:3], (args[0], 1.0, 0, *args[3:])
         add(args)
         add(tuple(node.kwargs.values()))
+        key.append("custom" in node.meta)
+        if "custom" in node.meta and not self._tracer:  # Some kernels leave their name there.
+            add(tuple(node.meta["custom"].items()))
         for identities in (
             [v.node or id(v.fake) for v in inputs],
             storages(v.fake for v in inputs),
         ):
             key.extend(map(identities.index, identities))
         if operands.sizes:
-            key.append(symbols.situation(self._fake_mode.shape_env, operands.sizes))
+            if self._tracer or not self._inputs.isdisjoint(map(id, operands.fakes)):
+                operands.watched = operands.fakes
+            key += len(operands.watched), symbols.situation(operands.mode.shape_env, operands.sizes)
         return tuple(key), operands
 
-    def _repeat(self, known: Expansion, operands: Operands, node: Node) -> Any:
-        if (tracer := self._tracer) is None:
+    def _repeat(self, known: Expansion, operands: Operands, node: Node) -> Argument:
+        if self._tracer is None:
             return known.repeat(operands)
-        tracer.torch_fn_metadata = op = self._operator(node)
-        tracer.torch_fn_counts[op] = tracer.torch_fn_counts.get(op, 0) + 1
-        with fx_traceback.set_current_meta(node, f"Interpreter_{type(self.interpreter).__name__}"):
+        self._tracer.torch_fn_metadata = op = self._operator(node)[0]
+        self._tracer.torch_fn_counts[op] = self._count(op) + 1
+        with self.interpreter._set_current_node(node):
             return known.repeat(operands)
 
-    def _wrapped(self, value: Any) -> Any:
+    def _wrapped(self, value: Argument) -> Argument:
         """Return ``value`` as upstream's run would have made it."""
-        if type(value) in _SEQUENCES:
+        if type(value) in SEQUENCES:
             return type(value)(map(self._wrapped, value))
         if type(value) is not Value:
             return value
@@ -232,7 +258,7 @@ class Run:
             value.wrapper = functional(value.fake, self._functional_mode, value.requires_grad)
         return value.wrapper
 
-    def _check_sharing(self, node: Node, result: Any) -> None:
+    def _check_sharing(self, node: Node, result: Argument) -> None:
         """Raise if the call wrote to an input, or made a view of one, where none was expected."""
         made = [] if node.op == "output" else storages(tensor.elem for tensor in _leaves(result))
         for source in node.all_input_nodes:
@@ -243,7 +269,7 @@ class Run:
             if is_view and (source in self._needs_views) != (node in self._needs_views):
                 raise WrongGuess
 
-    def _added_since(self, last: Any) -> list[Node]:
+    def _added_since(self, last: Node | None) -> list[Node]:
         """Leave out the nodes that only read a size, which depend on what was read before."""
         added = []
         while last and (last := last.next) is not self._tracer.graph._root:
@@ -251,28 +277,22 @@ class Run:
                 added.append(last)
         return added
 
-    def _still_has_key(self, node: Node, context: object, key: Key) -> bool:
+    def _still_has_key(self, node: Node, context: Hashable, key: Key) -> bool:
         """Whether the call left its arguments, and all that is known of them, as they were."""
         with suppress(Indescribable):
             return key == self._key(node, context)[0]
         return False
 
-    def _remember(
-        self, key: Key, node: Node, operands: Operands, added: list[Node], result: Any, habit: Habit
-    ) -> None:
-        wrappers = [self._wrapped(value) for value in operands.values]
-        if any(id(wrapper) in self._summed for wrapper in wrappers):
-            return
-        expansion = None
-        with suppress(Indescribable):
-            expansion = Expansion(node, operands, added, self.numbers, result, habit)
-        is_itself = expansion and (not self._tracer or expansion.is_just(self._operator(node)))
-        if is_itself and self._lasts(node):
-            UNDECOMPOSED.keep(key, expansion)
-        else:
-            self._decomposed[key] = expansion
+
+def _cache_misses() -> int:
+    return FakeTensorMode.cache_misses
 
 
-def _leaves(value: Any) -> list[FunctionalTensor]:
-    values = value if type(value) in _SEQUENCES else [value]
-    return [tensor for tensor in values if type(tensor) is FunctionalTensor]
+def _leaves(value: Argument, kind: type = FunctionalTensor) -> list[torch.Tensor]:
+    if type(value) in SEQUENCES:
+        return [tensor for item in value for tensor in _leaves(item, kind)]
+    return [value] if type(value) is kind else []
+
+
+def _values(nodes: list[Node]) -> list[FakeTensor]:
+    return _leaves([node.meta.get("val") for node in nodes], FakeTensor)

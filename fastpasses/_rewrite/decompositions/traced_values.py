@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import _C
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.fx import Node
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.fx import Node, Tracer
 from torch.fx.experimental.sym_node import SymNode
 
 from fastpasses._rewrite.results.recipes import Indescribable, describe
@@ -28,7 +27,7 @@ class Value:
     fake: FakeTensor
     requires_grad: bool
     """As the program sees it. The fake tensor under the functional one never does."""
-    facts: tuple[Any, ...]
+    facts: tuple[object, ...]
     """All that an operator can see of it."""
     sizes: list[SymNode]
     """The symbolic numbers among those facts."""
@@ -49,9 +48,16 @@ def without_modes() -> Iterator[None]:
                 _C._set_dispatch_mode(mode)
 
 
-def functional(fake: torch.Tensor, mode: Any, requires_grad: bool) -> FunctionalTensor:
+def functional(
+    fake: torch.Tensor, mode: FunctionalTensorMode, requires_grad: bool
+) -> FunctionalTensor:
     """Wrap a fake tensor as functionalization does."""
     return FunctionalTensor(torch._to_functional_tensor(fake), mode).requires_grad_(requires_grad)
+
+
+def fake_of(tensor: FunctionalTensor) -> FakeTensor:
+    """Undo ``functional``."""
+    return torch._from_functional_tensor(tensor.elem)
 
 
 def is_mutated(tensor: FunctionalTensor) -> bool:
@@ -63,9 +69,9 @@ def is_mutated(tensor: FunctionalTensor) -> bool:
     )
 
 
-def value_of(tensor: Any, tracer: Any, mode: FakeTensorMode) -> Value:
+def value_of(tensor: FunctionalTensor, tracer: Tracer | None, mode: FakeTensorMode) -> Value:
     """Describe one of upstream's tensors, unless it is more than a plain wrapper of a node."""
-    fake, node = torch._from_functional_tensor(tensor.elem), None
+    fake, node = fake_of(tensor), None
     if tracer is not None:
         if (slot := tracer.tensor_tracker.get(fake)) is None or slot.constant is not None:
             raise Indescribable
@@ -76,16 +82,16 @@ def value_of(tensor: Any, tracer: Any, mode: FakeTensorMode) -> Value:
     return Value(node, fake, tensor.requires_grad, facts, sizes, tensor)
 
 
-def _layout(tensor: torch.Tensor) -> list[Any]:
+def _layout(tensor: torch.Tensor) -> list[object]:
     numbers = *tensor.shape, *tensor.stride(), tensor.storage_offset()
     return [tensor.dtype, *(n if type(n) is int else n.node for n in numbers)]
 
 
-def facts_of(fake: Any, mode: FakeTensorMode) -> tuple[tuple[Any, ...], list[SymNode]]:
+def facts_of(fake: object, mode: FakeTensorMode) -> tuple[tuple[object, ...], list[SymNode]]:
     """Return the ``facts`` and ``sizes`` of a ``Value``."""
     if type(fake) is not FakeTensor:
         raise Indescribable
-    key: list[Any] = []
+    key: list[object] = []
     sizes: list[SymNode] = []
     describe([fake], mode, key, [], sizes)
     return tuple(key), sizes

@@ -73,7 +73,9 @@ def known(tensor: FakeTensor, questions: Iterable[Question] = _QUESTIONS) -> lis
         return []
     rank = tensor.dim()
     questions = [question for question in questions if _QUESTIONS[question] <= rank]
-    with _C._DisableTorchDispatch(), tensor.fake_mode.shape_env.suppress_guards():
+    # Functionalization's wrapper keeps answers of its own.
+    fake = torch._from_functional_tensor(tensor.elem) if hasattr(tensor, "elem") else tensor
+    with _C._DisableTorchDispatch(), fake.fake_mode.shape_env.suppress_guards():
         if not (answered := _answered(tensor, questions)):
             return []
         layout = tensor.shape, tensor.stride(), tensor.storage_offset()
