@@ -78,8 +78,8 @@ def test_a_call_that_is_left_out_still_asks_its_input():
 def test_an_operator_that_a_partitioner_preserves_is_as_pure_as_its_original():
     _register_no_decomp_op(aten.linear.default)
     with only("fake_results"):
-        twin = purity.footing(aten_op_to_transform_op[aten.linear.default])
-        assert twin == purity.footing(aten.linear.default) is not None
+        twin = purity.context_of(aten_op_to_transform_op[aten.linear.default])
+        assert twin == purity.context_of(aten.linear.default) is not None
 
 
 def test_an_error_names_the_same_symbols():

@@ -129,9 +129,9 @@ def test_what_an_operator_stands_on():
 
     for op in (MUL, torch.ops.torchao.quantize_affine.default):
         with only("affine_results"):
-            usual = purity.footing(op)
+            usual = purity.context_of(op)
             with mock.patch.dict(op.py_kernels, {_C.DispatchKey.XLA: print}):
-                assert purity.footing(op) not in (usual, None)
+                assert purity.context_of(op) not in (usual, None)
 
 
 def test_the_symbolic_numbers_of_a_fake_call(mode):

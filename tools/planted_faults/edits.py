@@ -11,7 +11,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "cache": [
         ("call.sizes and has_missed", "False"),
         ("recipe.has_slack and has_missed", "False"),
-        ("known.habit.repeat(call.inputs)", "True"),
+        ("known.questions.repeat(call.inputs)", "True"),
         (" or _has_changed_its_arguments(key, call)", ""),
         ("not call.effects.are_none() or ", ""),
     ],

@@ -178,7 +178,7 @@ class Expansion:
         added: list[Node],
         numbers: dict[Node, SymNode | None],
         result: Argument,
-        questions: lazy_facts.Habit,
+        questions: lazy_facts.InputQuestions,
     ) -> None:
         inputs, notes = operands.values, _Notes(operands)
         self.questions = questions

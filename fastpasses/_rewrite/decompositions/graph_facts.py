@@ -21,7 +21,7 @@ from torch.fx.immutable_collections import immutable_list
 from torch.fx.node import Argument, Target, map_arg
 
 from fastpasses._rewrite.operators import LITERALS
-from fastpasses._rewrite.results.purity import footing
+from fastpasses._rewrite.results.purity import context_of
 
 COMPOSITE = _C.DispatchKey.CompositeImplicitAutograd
 SEQUENCES = (tuple, list, immutable_list)
@@ -106,7 +106,7 @@ def looks_static(nodes: list[Node]) -> bool:
     """Whether a trace of it should meet no symbol and no unknown kernel, so can be thrown away."""
     operators = {node.target for node in nodes if node.op == "call_function"} - {operator.getitem}
     return all(is_static(node.meta.get("val")) for node in nodes) and all(
-        footing(op) is not None for op in operators
+        context_of(op) is not None for op in operators
     )
 
 
@@ -148,7 +148,7 @@ def _kind_of(op: OpOverload) -> tuple[bool, bool, bool]:
     """Whether its schema tells of aliases; and if, untold, it may return or write to any input."""
     formals = op._schema.arguments
     is_marked = any(a.alias_info is not None or a.name == "running_mean" for a in formals)
-    if op.namespace == "export" or footing(op) is not None:
+    if op.namespace == "export" or context_of(op) is not None:
         return is_marked, is_composite(op) or op in _HIDDEN_VIEWS, False
     is_free = is_composite(op) or op.has_kernel_for_dispatch_key(_C.DispatchKey.Functionalize)
     return is_marked, is_free, is_free

@@ -43,7 +43,7 @@ from fastpasses._rewrite.decompositions.traced_values import (
 from fastpasses._rewrite.operators import LITERALS
 from fastpasses._rewrite.results import lazy_facts, symbols
 from fastpasses._rewrite.results.effects import Effects
-from fastpasses._rewrite.results.purity import footing, has_unread_grid
+from fastpasses._rewrite.results.purity import context_of, has_unread_grid
 from fastpasses._rewrite.results.recipes import Indescribable, describe
 
 Key = tuple[object, ...]
@@ -118,7 +118,7 @@ class Run:
             for source in node.all_input_nodes:
                 env[source] = self._wrapped(env[source])
             if key is not None:
-                questions = lazy_facts.Habit(operands.watched)
+                questions = lazy_facts.InputQuestions(operands.watched)
                 effects = Effects(self._fake_mode.shape_env, operands.fakes)
                 counts = tracer and tracer.torch_fn_counts | {op: self._count(op) + 1}
         last, misses, self.numbers = tracer and tracer.graph._root.prev, _cache_misses(), {}
@@ -162,7 +162,7 @@ class Run:
             or (self._tracer and self._proxy_mode.emulate_precision_casts)
         ):
             return None
-        return footing(node.target)
+        return context_of(node.target)
 
     def _count(self, op: OpOverload) -> int:
         return self._tracer.torch_fn_counts.get(op, 0)

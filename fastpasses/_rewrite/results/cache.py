@@ -86,7 +86,7 @@ class ResultCache:
         if key is None:
             return None
         known = self._recipes.get(key, _Standing.NEW)
-        if type(known) is Recipe and (known.habit is None or known.habit.repeat(call.inputs)):
+        if type(known) is Recipe and (known.questions is None or known.questions.repeat(call.inputs)):
             call.is_repeatable = True
             call.stands_alone = not (call.sizes or known.has_views)
             return known.make(call)
@@ -97,7 +97,7 @@ class ResultCache:
             self._recipes.keep(key, _Standing.SEEN)
         else:
             call.effects = effects.Effects(call.mode.shape_env, call.inputs)
-            call.habit = lazy_facts.Habit(call.inputs) if call.sizes else None
+            call.questions = lazy_facts.InputQuestions(call.inputs) if call.sizes else None
         return None
 
     def remember(

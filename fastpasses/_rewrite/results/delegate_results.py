@@ -33,7 +33,7 @@ from fastpasses._rewrite.results.cache import (
     lone_fake_mode,
 )
 from fastpasses._rewrite.results.history import Call
-from fastpasses._rewrite.results.purity import footing
+from fastpasses._rewrite.results.purity import context_of
 from fastpasses._rewrite.results.recipes import Indescribable, Key, describe
 
 _DELEGATE = "torch._higher_order_ops.executorch_call_delegate"
@@ -69,7 +69,7 @@ def _describe_program(program: ExportedProgram, mode: FakeTensorMode) -> Key:
         else:
             op = node.target._op if type(node.target) in EDGE_OPERATORS else node.target
             is_plumbing = node.op == "output" or op in _PLUMBING
-            if (context := is_plumbing or footing(op)) is None:
+            if (context := is_plumbing or context_of(op)) is None:
                 raise Indescribable
             key += (op, context, *node.kwargs)
             _describe_arguments((node.args, tuple(node.kwargs.values())), positions, mode, key)

@@ -40,7 +40,7 @@ from fastpasses._rewrite.results.cache import (
     lone_fake_mode,
 )
 from fastpasses._rewrite.results.history import Call
-from fastpasses._rewrite.results.purity import footing
+from fastpasses._rewrite.results.purity import context_of
 
 _dispatch = Wrapper("torch._subclasses.fake_tensor:FakeTensorMode.dispatch")
 _call_function = Wrapper("torch.fx.interpreter:Interpreter.call_function")
@@ -61,7 +61,7 @@ def _dispatch_or_recall(
     if func is _DEVICE:  # Autograd asks this several times for each operator.
         if type(args[0]) is FakeTensor and not args[0].fake_mode.in_kernel_invocation:
             return args[0].fake_device
-    elif not torch._C._len_torch_dispatch_stack() and (context := footing(func)) is not None:
+    elif not torch._C._len_torch_dispatch_stack() and (context := context_of(func)) is not None:
         key = key_of(call := Call(func, args, kwargs, self, []), func, context)
         if (result := _cache.recall(key, call)) is None:
             result = _dispatch.fall_back(self, func, types, args, kwargs)
@@ -75,7 +75,7 @@ def _call_or_recall(
     self: Interpreter, target: Target, args: tuple[Argument, ...], kwargs: dict[str, Argument]
 ) -> Argument:
     op = target._op if type(target) in EDGE_OPERATORS else target
-    if (mode := lone_fake_mode()) is None or (context := footing(op)) is None:
+    if (mode := lone_fake_mode()) is None or (context := context_of(op)) is None:
         return _call_function.fall_back(self, target, args, kwargs)
     key = key_of(call := Call(op, args, kwargs, mode, []), op, context)
     if key is None:

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fastpasses._engine.table import Table
 from fastpasses._rewrite.results.effects import Effects
-from fastpasses._rewrite.results.lazy_facts import Habit
+from fastpasses._rewrite.results.lazy_facts import InputQuestions
 
 FUNCTIONS: Table[str, Callable[..., FakeTensor]] = Table()
 """By the name of a ``grad_fn``."""
@@ -39,7 +39,7 @@ class Call:
     """The node of each symbolic number in the arguments, in order."""
     effects: Effects | None = None
     cache_misses: int = 0
-    habit: Habit | None = None
+    questions: InputQuestions | None = None
     """These three are noted before a call that may be remembered: the last, on symbolic sizes."""
     is_repeatable: bool = False
     """Whether the same call would give the same result, and do nothing else."""

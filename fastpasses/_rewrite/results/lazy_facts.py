@@ -92,7 +92,7 @@ def ask(tensor: FakeTensor, questions: Sequence[Question]) -> None:
                 question(tensor)
 
 
-class Habit:
+class InputQuestions:
     """What a call asks its inputs. Make it before the call, and ``finish`` it afterwards."""
 
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:

@@ -68,7 +68,7 @@ class Voucher(Patch):
     def install(self) -> bool:
         return False
 
-    def footing(self, op: OpOverload) -> Hashable:
+    def context_of(self, op: OpOverload) -> Hashable:
         if not self.guards:
             return None
         self.calls += 1
@@ -104,7 +104,7 @@ def _has_only_its_librarys_kernels(op: OpOverload) -> bool:
     return dump.count("registered at ") == dump.count(f"registered at {_LIBRARIES[op.namespace]}:")
 
 
-def footing(op: Target) -> Hashable:
+def context_of(op: Target) -> Hashable:
     """Describe what ``op``'s fake result depends on beside its arguments; None if anything may."""
     if type(op) is not OpOverload:
         return None
@@ -114,7 +114,7 @@ def footing(op: Target) -> Hashable:
         return kernels
     if (voucher := _vouchers.get(original._schema.name)) is None:
         return None
-    key = (kernels, voucher.footing(original))
+    key = (kernels, voucher.context_of(original))
     return None if key[1] is None else key
 
 

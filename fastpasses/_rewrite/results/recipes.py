@@ -246,9 +246,9 @@ class Recipe:
 
     def __init__(self, result: Argument, call: Call, may_view: bool) -> None:
         mode, inputs, sizes = call.mode, call.inputs, call.sizes.copy()
-        self.habit: lazy_facts.Habit | None = call.habit
-        if self.habit is not None:
-            self.habit.finish(inputs)
+        self.questions: lazy_facts.InputQuestions | None = call.questions
+        if self.questions is not None:
+            self.questions.finish(inputs)
         self._container = type(result) if type(result) in (tuple, list) else None
         models = result if self._container else [result]
         # Autograd's record of a view leads to its base, which no recipe makes.
