@@ -88,10 +88,6 @@ def calls_with_a_constant():
     return run
 
 
-def partitioning():
-    return lambda: XnnpackPartitioner()._check_if_called_from_to_backend()
-
-
 def delegate_replays():
     with fastpasses.enabled():
         program = workloads.parameters(1)
@@ -176,7 +172,6 @@ GAINS = [
     ("quantizer_patterns", annotation, PATTERN_EXPORT, 0),
     ("replay", replays, "torch.fx.proxy:TracerBase.create_proxy", 0),
     ("tosa_results fake_results", tosa_calls, TOSA_MUL, 1),
-    ("xnnpack_caller", partitioning, "inspect:stack", 0),
     ("xnnpack_patterns", attention_search, PATTERN_SEARCH, 0),
 ]
 

@@ -22,7 +22,7 @@ RELEASED = """
     delegate_results delegation device_lookup fake_results garbage_collection graph_building
     group_partitioner histogram_search lazy_code memory_planning permute_regions plain_tensors
     provenance quantizer_patterns replay sibling_modules signature_lookups
-    tosa_results unused_parameters xnnpack_caller xnnpack_patterns
+    tosa_results unused_parameters xnnpack_patterns
 """
 LAYERS = ["_rewrite", "_scaling", "_weights", "_backends", "_verify"]
 MAY_IMPORT = {"_blocks": set(), "_engine": {"_engine"}} | {

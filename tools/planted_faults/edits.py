@@ -185,7 +185,6 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         ("return _describe_specification(spec), ", "return True, "),
         ("weakref.ref(shape_env)", "True"),
     ],
-    "xnnpack_caller": [('code.co_name == "to_backend" and', 'code.co_name == "to_edge" and')],
     "xnnpack_patterns": [
         ("        _prime(build, self.container.built_by(build_as_then))\n", ""),
         ("_aten.any.dim)", "_aten.all.dim)"),

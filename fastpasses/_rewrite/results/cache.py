@@ -86,7 +86,9 @@ class ResultCache:
         if key is None:
             return None
         known = self._recipes.get(key, _Standing.NEW)
-        if type(known) is Recipe and (known.questions is None or known.questions.repeat(call.inputs)):
+        if type(known) is Recipe and (
+            known.questions is None or known.questions.repeat(call.inputs)
+        ):
             call.is_repeatable = True
             call.stands_alone = not (call.sizes or known.has_views)
             return known.make(call)

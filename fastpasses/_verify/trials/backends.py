@@ -14,7 +14,7 @@ import torch
 from executorch.backends.transforms.remove_permutes_around_elementwise_ops import (
     RemovePermutesAroundElementwiseOps,
 )
-from executorch.exir import EdgeCompileConfig, to_edge, to_edge_transform_and_lower
+from executorch.exir import EdgeCompileConfig, to_edge
 from executorch.exir.dialects._ops import ops
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -184,23 +184,6 @@ def stack_traces_of_new_nodes() -> object:
     seen = sys.modules[create_node.__module__].traceback
     stacks = seen.format_stack(), seen.format_stack(limit=2)
     return traces, refusal, [(stack[-1], [*stack][-2:]) for stack in stacks]
-
-
-@trial("xnnpack_caller")
-def the_partitioners_caller() -> object:
-    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-
-    class Asks(XnnpackPartitioner):
-        def partition(self, program: ExportedProgram) -> object:
-            answers.append(self._check_if_called_from_to_backend())
-            return super().partition(program)
-
-    answers: list[bool] = []
-    program = torch.export.export(nn.Identity(), (torch.ones(1),))
-    to_edge(program).to_backend(Asks())
-    to_edge_transform_and_lower(program, partitioner=[Asks()])
-    assert answers == [True, False]
-    return answers
 
 
 @trial("xnnpack_patterns")
