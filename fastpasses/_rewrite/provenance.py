@@ -38,7 +38,7 @@ def _record(
     pass_name: str = "",
     action: NodeSourceAction | list[NodeSourceAction] | None = None,
 ) -> None:
-    if type(node) is not Node or type(action) is not NodeSourceAction:
+    if node is None or type(node) is not Node or type(action) is not NodeSourceAction:
         return _init.fall_back(self, node, pass_name, action)
     history = node.meta.get("from_node", [])
     if type(history) is not list:

@@ -110,7 +110,7 @@ class _Trace:
             self.run = Run(interpreter, self._sharing[graph], is_alone=self.skips_first_run)
         result = self.run.node(node, upstreams)
         if self.skips_first_run and node.op == "output":
-            self._check_ends(result if isinstance(result, (tuple, list)) else [result])
+            self._check_ends(list(result) if isinstance(result, (tuple, list)) else [result])
         elif node.op in ("placeholder", "get_attr") and type(result) is FunctionalTensor:
             self._inputs.append(result)
         self.is_at_fault = False

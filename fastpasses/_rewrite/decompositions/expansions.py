@@ -267,6 +267,7 @@ class Expansion:
         for made in self._untraced:
             make(made)
         for step in self._steps:
+            assert tracer is not None  # Steps are recorded only under one.
             target, name = step.target, None
             if target is not operator.getitem:
                 name = tracer.graph._target_to_str(target.overloadpacket.__name__)

@@ -192,8 +192,9 @@ class Sharing:
             learns = any(arguments.get(n, (0, 0))[1] for n in ("training", "use_input_stats"))
             for name, (alias, value) in arguments.items():
                 is_written = learns and name.startswith("running_")
-                if alias is not None or is_written:
+                if alias is not None:
                     is_written = is_written or alias.is_write
+                if alias is not None or is_written:
                     yield from ((source, is_written) for source in _nodes_in(value))
 
     def _around(self, nodes: list[Node]) -> set[Node]:

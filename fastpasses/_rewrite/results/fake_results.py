@@ -8,8 +8,8 @@ and a result made from the description equals the real one. Later calls get new 
 ``history`` for their ``grad_fn``). A view that the schema does not declare is not remembered,
 as torch's cache answers otherwise than its kernel.
 
-A call on symbolic sizes is remembered once it is settled (see ``symbols``). Between ExecuTorch's own
-passes, a node that is unchanged needs no new tensors at all (see ``carrying``).
+A call on symbolic sizes is remembered once it is settled (see ``symbols``). Between ExecuTorch's
+own passes, a node that is unchanged needs no new tensors at all (see ``carrying``).
 
 Steps aside for results that are constants, real tensors of one element, subclasses, other modes,
 autocast, forward-mode AD and hooks on saved tensors. So it does for a custom operator, whose

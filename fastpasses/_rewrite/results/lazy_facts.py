@@ -1,8 +1,8 @@
 """The facts that a tensor of symbolic size works out when first asked, and then keeps.
 
 They are its number of elements and its kinds of contiguity. If it is first asked under a tracer,
-the arithmetic becomes nodes. They are dead, but they take names. So a remembered result must know what the
-real one knew, and a call that is left out must still ask its inputs what it would have.
+the arithmetic becomes nodes. They are dead, but they take names. So a remembered result must know
+what the real one knew, and a call that is left out must still ask its inputs what it would have.
 """
 
 from __future__ import annotations

@@ -112,7 +112,7 @@ def _describe_numbers(
     numbers: Iterable[Size], mode: FakeTensorMode, key: list[object], sizes: list[SymNode]
 ) -> None:
     for number in numbers:
-        if type(number) is int:
+        if isinstance(number, int):
             key.append(number)
             continue
         node = number.node
@@ -146,7 +146,7 @@ class TensorRecipe:
         """Pairs of an index into the numbers and one into the sizes."""
         self._new_sizes: list[dict[str, object]] = []
         for place, number in enumerate(numbers):
-            if type(number) is not int:
+            if not isinstance(number, int):
                 if number.node not in sizes:
                     check_follows_from(number.node, sizes)
                     sizes.append(number.node)
