@@ -45,7 +45,7 @@ class Optimization:
     relies_on: Sequence[str] = ()
     """Upstream definitions, beside the patched ones, that the proof of sameness rests on."""
     bypasses: Sequence[str] = ()
-    """Stable interfaces whose calls it saves. They need only exist, and a mock is noticed."""
+    """Functions whose calls it saves or puts off, whatever their bodies. A mock is noticed."""
     memories: Sequence[Memory] = ()
     needed: Callable[[], bool] = lambda: True
     """Whether the installed upstream has the fault. Asked when a stack is recorded or qualified."""

@@ -263,7 +263,10 @@ OPTIMIZATION = Optimization(
     relies_on=[
         f"{_BASE}.ExportTracer.set_metadata",
         "torch.fx.experimental.proxy_tensor:PythonKeyTracer.create_node",
+        "torch.fx.interpreter:Interpreter._set_current_node",
+        "torch.fx.interpreter:Interpreter.run_node",
         "torch.fx.proxy:TracerBase.create_node",
+        "torch.fx.proxy:TracerBase.create_proxy",
         "torch.fx.traceback:set_current_meta",
     ],
     bypasses=[
@@ -274,7 +277,6 @@ OPTIMIZATION = Optimization(
         "torch.fx._symbolic_trace:Tracer.create_node",
         "torch.fx.proxy:TracerBase.create_arg",
         "torch.fx.interpreter:Interpreter.fetch_args_kwargs_from_env",
-        "torch.fx.interpreter:Interpreter.run_node",
     ],
     memories=[PLUMBING],
     while_on=_debug_strings_on_demand,

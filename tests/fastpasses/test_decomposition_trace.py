@@ -3,12 +3,14 @@
 import pytest
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import export
 from torch.nn import functional as F
 
 import fastpasses
 from fastpasses._engine import notices
 from fastpasses._rewrite.decompositions import graph_run
+from fastpasses._verify.trials import lowerings
 from fastpasses._verify.trials._models import Module, thrice
 from fastpasses._verify.trials.tracing import decomposed
 from tests.fastpasses.oracle import assert_same, only
@@ -52,6 +54,35 @@ def test_an_offset_that_reaches_the_graph():
     fast = assert_same(lambda: program.run_decompositions(table), "decomposition_trace")
     assert "as_strided" in str(fast.parts["result: code"])
     assert not fast.fall_backs["decomposition_trace"]
+
+
+def test_a_trace_that_starts_again_finds_torchs_cache_as_it_was():
+    """The second offset depends on whether the first run's `slice_scatter` missed the cache."""
+
+    def forward(m, x):
+        y = torch.slice_scatter(x.sin()[1:], x[:1], 0, 0, 1)
+        return torch.select_scatter(y[1:], x[0], 0, 0).diagonal().cos()
+
+    def run():
+        FakeTensorMode.cache_clear()  # As in a process that has loaded the program from a file.
+        return program.run_decompositions(torch._decomp.get_decompositions([aten.diagonal]))
+
+    program = export(Module(forward), (torch.ones(4, 4),))
+    assert not assert_same(run, "decomposition_trace").fall_backs["decomposition_trace"]
+    assert_same(run, "decomposition_trace", "fake_results")
+
+
+def test_a_trace_that_starts_again_leaves_later_stack_traces_alone():
+    def assign(m, x):
+        y = x.sin()
+        y[1:3] = x[:2]
+        return y.cos()
+
+    def run():
+        export(Module(assign), (torch.ones(4, 4),)).run_decompositions()
+        return lowerings.a_traced_submodule()
+
+    assert_same(run)
 
 
 def test_a_decomposition_of_the_users_own_is_called_every_time():

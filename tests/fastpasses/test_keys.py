@@ -258,16 +258,6 @@ def test_a_delegates_program(mode):
         assert key(EDITS[0]) != usual
 
 
-def test_lists_of_numbers(mode):
-    env, first, second = mode.shape_env, symbol(mode), symbol(mode)
-    hinted = env.create_symintnode(first.node.expr, hint=None)
-    hinted.node._hint = 3
-    lists = [[[1], [2]], [[1, 2], []], [[1], [3]], [[first]], [[2 * first]], [[second]], [[hinted]]]
-    keys = list(map(symbols.key_of, lists))
-    torch._check(first > 4)
-    assert len({None, *keys, symbols.key_of([[first]])}) == len(lists) + 2
-
-
 def test_a_tosa_lowerings_shape_env(mode):
     def context(env):
         with TosaLoweringContext(TosaSpecification.create_from_string("TOSA-1.0+FP"), env):

@@ -63,7 +63,7 @@ def test_an_optimization_imports_no_other_and_never_the_switch():
 
 def test_the_released_names_are_all_accepted():
     names = RELEASED.split()
-    assert len(names) == 30
+    assert len(names) == 29
     with fastpasses.enabled(only=names, skip=names):
         assert set(names) <= fastpasses.status().keys()
 

@@ -9,10 +9,9 @@ import pytest
 pytestmark = pytest.mark.release
 
 TRUSTING = """
-from fastpasses._rewrite.results import effects
-from fastpasses._rewrite.results import recipes
+from fastpasses._rewrite.results import effects, recipes
 effects.Effects.are_none = lambda self: True
-fake_recipes._check_follows_from = lambda *args: None
+recipes.check_follows_from = lambda *args: None
 """
 
 

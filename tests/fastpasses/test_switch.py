@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import re
 import sys
 import threading
 import types
@@ -20,6 +21,7 @@ from fastpasses._engine.records import records
 from fastpasses._engine.switch import import_triggers
 from fastpasses._engine.table import Table
 from fastpasses._verify.trials import lowerings
+from fastpasses._weights import pages
 from pytest_lowerbudget import workloads
 from tests.fastpasses.oracle import assert_same, no_trace_log
 from tests.profiled import calls_of
@@ -54,7 +56,7 @@ def namespaces():
 def sizes_of_our_containers():
     sizes = {}
     for name, module in list(sys.modules.items()):
-        if name.startswith(("fastpasses._optimizations", "fastpasses._mechanisms")):
+        if re.match(r"fastpasses\._(rewrite|scaling|weights|backends)\.", name):
             for attribute, value in vars(module).items():
                 is_ours = type(value).__module__.startswith("fastpasses.")
                 for index, held in enumerate([value, *(vars(value).values() if is_ours else ())]):
@@ -70,7 +72,9 @@ def test_no_patch_or_cache_outlives_the_block():
         return lowerings.quantized("xnnpack"), lowerings.tosa()
 
     upstream_objects()
+    pages.obstacle()  # What the system allows is found once for a process.
     sizes = sizes_of_our_containers()
+    assert len(sizes) > 50
     with fastpasses.enabled(), no_trace_log():
         lower()  # Upstream's own lazy imports and flags.
     before = namespaces(), sizes, list(sys.meta_path), gc.get_threshold()

@@ -56,13 +56,14 @@ EDITS: dict[str, list[tuple[str, str]]] = {
     "provenance": [("history.copy()", "history")],
     "decomposition_setup": [("kernels | op.py_kernels", "op.py_kernels | kernels")],
     "decomposition_trace": [
-        ("self.cache_misses == misses", "True"),
+        ("while len(cache) > cached:", "while False:"),
         ("is not None and trace.is_static", "is not None and False"),
-        ("    serials.take(first_serial - serials.upcoming())\n", ""),
+        ("            serials.take(serial - serials.upcoming())\n", ""),
     ],
     "graph_run": [
         ("known.has_views and self._needs_real_view(node)", "False"),
         ("if is_view and (", "if False and ("),
+        ("if self._is_alone and not is_settled:", "if False:"),
         ("if self._functional_mode._tokens:", "if False:"),
         (
             "key.extend((argument.facts, argument.requires_grad))",

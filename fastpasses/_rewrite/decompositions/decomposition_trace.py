@@ -9,7 +9,8 @@ for it then, through upstream's tracer (see ``graph_run``).
 Where all shapes are static and the metadata says that nothing is mutated or aliased, the first run
 is left out. The second checks that this was true, and that no kernel asks for a symbol. If not, or
 if a static graph raises, upstream's code runs from the start, so its result or its error is the one
-that the caller gets. An error that it does not repeat was ours, and is logged.
+that the caller gets. An error that it does not repeat was ours, and is logged. The first run also
+fills torch's cache of fake results. Where a result shows that, the trace starts again with it.
 
 A graph with symbolic sizes keeps its first run. That adds guards and symbols, which can't be taken
 back, so a wrong guess could not be put right. For the same reason upstream's errors go straight up.
@@ -20,12 +21,12 @@ autocast; and, call by call, where ``fake_results`` does, and for a view that a 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import _C
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
@@ -36,6 +37,7 @@ from fastpasses._engine import notices
 from fastpasses._engine.optimization import Optimization
 from fastpasses._engine.patch import Patch, Wrapper
 from fastpasses._engine.scope import Scope
+from fastpasses._rewrite import serials
 from fastpasses._rewrite.decompositions.graph_facts import (
     Sharing,
     are_separate,
@@ -62,14 +64,14 @@ from fastpasses._rewrite.results.cache import MEMORIES, RELIES_ON
 
 _PROXY = "torch.fx.experimental.proxy_tensor"
 _FUNCTIONAL = "torch._subclasses.functional_tensor"
-_decompose = Wrapper(
+_decompose = Patch(
     "torch.export.exported_program:_decompose_and_get_gm_with_new_signature_constants"
 )
 _run_node = Patch("torch.fx.experimental.symbolic_shapes:PropagateUnbackedSymInts.run_node")
 _to_functional = Patch(f"{_FUNCTIONAL}:FunctionalTensor.to_functional")
-_create_inputs = Wrapper("torch.fx._symbolic_trace:Tracer.create_args_for_root")
+_create_inputs = Patch("torch.fx._symbolic_trace:Tracer.create_args_for_root")
 _make_symbol = Wrapper("torch.utils._sympy.symbol:make_symbol")
-_fetch = Wrapper(f"{_PROXY}:_fetch_proxies_and_all_constant_flag")
+_fetch = Patch(f"{_PROXY}:_fetch_proxies_and_all_constant_flag")
 
 _tracing = Scope()
 
@@ -92,6 +94,10 @@ class _Trace:
         """Whether an error that is raised now is from our own code."""
         self._sharing: dict[Graph, Sharing] = {}
         self._inputs: list[FunctionalTensor] = []
+
+    def starts_again_after(self, error: Exception) -> bool:
+        """Not after upstream's own error on symbolic sizes: a second try would name others."""
+        return self.is_static or self.is_at_fault or isinstance(error, WrongGuess)
 
     def run_node(self, interpreter: Interpreter, node: Node) -> Argument:
         def upstreams(node: Node) -> Argument:
@@ -155,26 +161,43 @@ def _may_repeat_calls(program: ExportedProgram, options: Mapping[str, Argument])
     )
 
 
+@contextmanager
+def _attempt(trace: _Trace) -> Iterator[None]:
+    """If it is given up, take back all that a later trace could tell it by."""
+    serial, cache = serials.upcoming(), FakeTensorMode.cache
+    cached = len(cache)
+    try:
+        with _tracing.holding({_Trace: trace}):
+            try:
+                yield
+            finally:
+                was_switched_off = _current_trace() is None
+                if was_switched_off or trace.has_met_a_symbol:
+                    raise WrongGuess
+    except Exception as raised:
+        if trace.starts_again_after(raised):
+            serials.take(serial - serials.upcoming())
+            while len(cache) > cached:
+                cache.popitem()
+        raise
+
+
 @_decompose.stand_in
 def _decompose_by_distinct_calls(ep: ExportedProgram, **options: Argument) -> Argument:
     trace, error = None, None
     try:
         if _may_repeat_calls(ep, options):
             trace = _Trace(ep)
-        while trace is not None:
-            with suppress(NeedsFirstRun), _tracing.holding({_Trace: trace}):
-                try:
-                    return _decompose.stock(ep, **options)
-                finally:
-                    was_switched_off = _current_trace() is None
-                    if was_switched_off or trace.has_met_a_symbol:
-                        raise WrongGuess
+            with suppress(NeedsFirstRun), _attempt(trace):
+                return _decompose.stock(ep, **options)
             trace.skips_first_run = False
+            with _attempt(trace):
+                return _decompose.stock(ep, **options)
     except WrongGuess:
         pass
     except Exception as raised:
-        if trace and not (trace.is_static or trace.is_at_fault):
-            raise  # Upstream's own. A second try would name other symbols.
+        if trace and not trace.starts_again_after(raised):
+            raise
         error = raised
     with _tracing.holding(None):
         result = _decompose.fall_back(ep, **options)
@@ -242,6 +265,7 @@ OPTIMIZATION = Optimization(
     aids=[_run_node, _to_functional, _create_inputs, _make_symbol, _fetch],
     relies_on=[
         *RELIES_ON,
+        *serials.RELIES_ON,
         # What a repeat does in their place.
         f"{_FUNCTIONAL}:FunctionalTensorMode.__torch_dispatch__",
         f"{_PROXY}:ProxyTorchDispatchMode.__torch_dispatch__",
@@ -250,13 +274,15 @@ OPTIMIZATION = Optimization(
         f"{_PROXY}:set_meta",
         f"{_PROXY}:track_tensor_tree",
         "torch.fx.experimental.symbolic_shapes:rebind_unbacked",
+        "torch.fx.interpreter:Interpreter.run_node",
         # How to tell that the tables leave an operator alone.
+        f"{_FUNCTIONAL}:FunctionalTensorMode._can_decompose",
         f"{_PROXY}:maybe_handle_decomp",
         "torch.export.exported_program:_override_composite_implicit_decomp",
         # What a first run that is left out would have found.
         "torch._functorch._aot_autograd.collect_metadata_analysis:"
         "run_functionalized_fw_and_collect_metadata",
+        "torch._subclasses.fake_tensor:FakeTensorMode._get_output_tensor_from_cache_entry",
     ],
-    bypasses=["torch.fx.interpreter:Interpreter.run_node"],
     memories=[UNDECOMPOSED, _tracing, *MEMORIES],
 )

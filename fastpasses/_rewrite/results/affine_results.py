@@ -30,5 +30,5 @@ OPTIMIZATION = Optimization(
         Voucher(f"{_PRIMITIVES}:_{name}", f"torchao::{name}", keys=["CompositeImplicitAutograd"])
         for name in _OPERATORS
     ],
-    bypasses=[f"{_PRIMITIVES}:{name}" for name in _HELPERS],
+    relies_on=[f"{_PRIMITIVES}:{name}" for name in _HELPERS],
 )

@@ -75,7 +75,10 @@ class _Standing(Enum):
 
 
 class ResultCache:
-    """Remembers results by the keys that ``key_of`` gives."""
+    """Remembers results by the keys that ``key_of`` gives.
+
+    For ``carrying``, it also notes on each call if it ``is_repeatable`` and ``stands_alone``.
+    """
 
     def __init__(self, capacity: int = 20_000) -> None:
         self._recipes: Table[Key, Recipe | _Standing] = Table(capacity)

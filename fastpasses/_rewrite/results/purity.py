@@ -1,7 +1,8 @@
 """What an operator's fake kernel reads beside its arguments, which a key has to hold too.
 
-That can't be watched, so a kernel whose source is unknown is never remembered. Knowing it allows
-nothing by itself: what a call *does* is watched each time (see ``effects``).
+That can't be watched, so only the kernels of torch, of the libraries named here and of a
+``Voucher`` are remembered, and never one that somebody else registered. That allows nothing by
+itself: what a call *does* is watched each time (see ``effects``).
 """
 
 from __future__ import annotations

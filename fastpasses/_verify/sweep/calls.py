@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import torch
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge_transform_and_lower
+from executorch.exir.pass_base import ExportPass
 from torch import Tensor, nn
 from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse as TorchPass
 from torch.export import Dim, ExportedProgram
@@ -84,7 +85,7 @@ def _export(samples: Sequence[Sample], is_dynamic: bool, times: int = 2) -> Expo
 
 def _replayed(program: ExportedProgram) -> object:
     """A call on symbolic sizes is first recalled the third time, so there are two replays."""
-    return program, TorchPass()(TorchPass()(program.graph_module).graph_module)
+    return program, ExportPass()(TorchPass()(program.graph_module).graph_module)
 
 
 class Lowerings:

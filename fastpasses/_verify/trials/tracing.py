@@ -114,7 +114,7 @@ def a_random_program() -> Any:
 
 def traced_and_replayed(program: ExportedProgram) -> Any:
     functional, core = decomposed(program)
-    return functional, core, TorchPass()(functional.graph_module), knowledge(core)
+    return functional, core, ExportPass()(functional.graph_module), knowledge(core)
 
 
 @trial("decomposition_trace", "fake_results", "affine_results")
@@ -139,7 +139,7 @@ def quantization_on_other_grids() -> Any:
 
     counter, ops = itertools.count(), torch.ops.quantized_decomposed
     functional, core = decomposed(thrice(step))
-    return functional, core, TorchPass()(core.graph_module)
+    return functional, core, ExportPass()(core.graph_module)
 
 
 @trial("fake_results", "replay")
