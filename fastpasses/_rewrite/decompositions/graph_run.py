@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 from torch import _C
@@ -47,6 +48,8 @@ from fastpasses._rewrite.results.purity import context_of, has_unread_grid
 from fastpasses._rewrite.results.recipes import Indescribable, describe
 
 Key = tuple[object, ...]
+_Remember = Callable[[Argument, list[Node]], None]
+"""Takes a call's result, and the nodes that it added."""
 
 _aten = torch.ops.aten
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -67,6 +70,12 @@ class WrongGuess(Exception):
 
 class NeedsFirstRun(WrongGuess):
     """A result shows that no first run has filled torch's cache (see ``shows_a_miss``)."""
+
+
+class _Call(NamedTuple):
+    context: Hashable
+    key: Key
+    operands: Operands
 
 
 class Run:
@@ -100,28 +109,29 @@ class Run:
             return result
         if node.target is operator.getitem and "unbacked_bindings" not in node.meta:
             return upstreams(node)
-        key, env, tracer = None, self._env, self._tracer
         with without_modes():
-            context = self._context(node)
-            if context is not None:
-                with suppress(Indescribable):
-                    key, operands = self._key(node, context)
-            if key is not None:
-                op, is_left_alone = self._operator(node)
-                known = self._decomposed.get(key) or (is_left_alone and UNDECOMPOSED.get(key))
+            call = self._describe(node)
+            if call is not None:
+                known = self._decomposed.get(call.key)
+                if known is None and self._operator(node)[1]:
+                    known = UNDECOMPOSED.get(call.key)
                 if known and known.has_views and self._needs_real_view(node):
-                    key = None
-                elif known and known.questions.repeat(operands.watched):
-                    return self._repeat(known, operands, node)
-                elif not known and key in self._decomposed:
-                    key = None
+                    call = None
+                elif known and known.questions.repeat(call.operands.watched):
+                    return self._repeat(known, call.operands, node)
+                elif not known and call.key in self._decomposed:  # No expansion could describe it.
+                    call = None
             for source in node.all_input_nodes:
-                env[source] = self._wrapped(env[source])
-            if key is not None:
-                questions = lazy_facts.InputQuestions(operands.watched)
-                effects = Effects(self._fake_mode.shape_env, operands.fakes)
-                counts = tracer and tracer.torch_fn_counts | {op: self._count(op) + 1}
-        last, misses, self.numbers = tracer and tracer.graph._root.prev, _cache_misses(), {}
+                self._env[source] = self._wrapped(self._env[source])
+            remember = None if call is None else self._watch(node, call)
+        return self._run_upstreams(node, upstreams, remember)
+
+    def _run_upstreams(
+        self, node: Node, upstreams: Callable[[Node], Argument], remember: _Remember | None
+    ) -> Argument:
+        """Make the call, and check that it did nothing that was guessed not to happen."""
+        last = self._tracer and self._tracer.graph._root.prev
+        misses, self.numbers = _cache_misses(), {}
         result = upstreams(node)
         with without_modes():
             self._check_sharing(node, result)
@@ -136,21 +146,40 @@ class Run:
             if self._is_alone and not is_settled:
                 raise NeedsFirstRun
             if any(type(new.meta.get("val")) in _SYMBOLIC for new in added):
-                for tensor in _leaves([result, *map(env.get, node.all_input_nodes)]):
+                for tensor in _leaves([result, *map(self._env.get, node.all_input_nodes)]):
                     self._worked_out[id(tensor)] = tensor, tuple(lazy_facts.known(tensor))
-            elif key is not None and is_settled and effects.are_none():
-                is_one_call = not tracer or counts == tracer.torch_fn_counts
-                if is_one_call and self._still_has_key(node, context, key):
-                    expansion = None
-                    with suppress(Indescribable):
-                        expansion = Expansion(
-                            node, operands, added, self.numbers, result, questions
-                        )
-                    if expansion and is_left_alone and (not tracer or expansion.is_just(op)):
-                        UNDECOMPOSED.keep(key, expansion)
-                    else:
-                        self._decomposed[key] = expansion
+            elif remember is not None and is_settled:
+                remember(result, added)
         return result
+
+    def _watch(self, node: Node, call: _Call) -> _Remember:
+        """Note how things stand. Return what remembers the call afterwards, if it changed none."""
+        tracer, operands = self._tracer, call.operands
+        op, is_left_alone = self._operator(node)
+        questions = lazy_facts.InputQuestions(operands.watched)
+        effects = Effects(self._fake_mode.shape_env, operands.fakes)
+        counts = tracer and tracer.torch_fn_counts | {op: self._count(op) + 1}
+
+        def remember(result: Argument, added: list[Node]) -> None:
+            is_one_call = not tracer or counts == tracer.torch_fn_counts
+            if not (effects.are_none() and is_one_call and self._still_has_key(node, call)):
+                return
+            expansion = None
+            with suppress(Indescribable):
+                expansion = Expansion(node, operands, added, self.numbers, result, questions)
+            if expansion and is_left_alone and (not tracer or expansion.is_just(op)):
+                UNDECOMPOSED.keep(call.key, expansion)
+            else:
+                self._decomposed[call.key] = expansion
+
+        return remember
+
+    def _describe(self, node: Node) -> _Call | None:
+        """Return None for a call that has to be made each time."""
+        if (context := self._context(node)) is not None:
+            with suppress(Indescribable):
+                return _Call(context, *self._key(node, context))
+        return None
 
     def _context(self, node: Node) -> Hashable:
         """Return what its kernel reads beside the arguments; None if it has to be run each time."""
@@ -277,10 +306,10 @@ class Run:
                 added.append(last)
         return added
 
-    def _still_has_key(self, node: Node, context: Hashable, key: Key) -> bool:
+    def _still_has_key(self, node: Node, call: _Call) -> bool:
         """Whether the call left its arguments, and all that is known of them, as they were."""
         with suppress(Indescribable):
-            return key == self._key(node, context)[0]
+            return call.key == self._key(node, call.context)[0]
         return False
 
 
