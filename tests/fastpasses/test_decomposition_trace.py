@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 import fastpasses
 from fastpasses._engine import notices
-from fastpasses._rewrite.decompositions import graph_run
+from fastpasses._rewrite.decompositions import graph_facts, graph_run
 from fastpasses._verify.trials import lowerings
 from fastpasses._verify.trials._models import Module, thrice
 from fastpasses._verify.trials.tracing import decomposed
@@ -41,6 +41,18 @@ def test_stale_metadata_is_found_out(edit):
     program.graph_module.recompile()
     raises = "same reduction dim" if edit == "is invalid" else None
     assert_same(lambda: decomposed(program), "decomposition_trace", raises=raises, steps_aside=True)
+
+
+def test_a_view_that_nothing_declares_is_found_out(monkeypatch):
+    def forward(m, x):
+        view, y = aten._unsafe_view.default, x.sin()
+        first, second = view(view(x.cos(), [16]), [2, 8]), view(view(y, [16]), [2, 8])
+        y.add_(1)
+        return first + second
+
+    program = export(Module(forward), (torch.ones(4, 4),))
+    monkeypatch.setattr(graph_facts, "_HIDDEN_VIEWS", ())
+    assert_same(lambda: decomposed(program), "decomposition_trace", steps_aside=True)
 
 
 def test_an_offset_that_reaches_the_graph():

@@ -69,6 +69,13 @@ def test_a_kernel_that_makes_a_symbol_runs_every_time():
     assert runs == 5
 
 
+def test_a_call_that_misses_torchs_cache_runs_every_time(monkeypatch):
+    def miss(x):
+        monkeypatch.setattr(FakeTensorMode, "cache_misses", FakeTensorMode.cache_misses + 1)
+
+    assert offered_to_the_cache(miss)[1] == 5
+
+
 def test_a_call_that_is_left_out_still_asks_its_input():
     inputs, runs = offered_to_the_cache(lambda x: x.numel())
     assert runs == 2

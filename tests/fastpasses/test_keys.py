@@ -10,6 +10,7 @@ import torchao.utils
 from executorch.backends.arm.tosa.specification import TosaLoweringContext, TosaSpecification
 from torch import _C, nn
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.ao.quantization.fx import utils as fx_utils
 from torch.export.graph_signature import InputKind
 from torch.fx.experimental import _config as shapes_config
@@ -21,8 +22,8 @@ from torchao.quantization.pt2e import utils as pt2e_utils
 from fastpasses._backends import tosa_results
 from fastpasses._engine.switch import import_triggers
 from fastpasses._rewrite.decompositions import graph_run
-from fastpasses._rewrite.decompositions.traced_values import Value, facts_of
-from fastpasses._rewrite.results import delegate_results, purity, symbols
+from fastpasses._rewrite.decompositions.traced_values import Value, facts_of, functional
+from fastpasses._rewrite.results import delegate_results, lazy_facts, purity, symbols
 from fastpasses._rewrite.results.cache import key_of
 from fastpasses._rewrite.results.history import Call
 from fastpasses._scaling import dead_code
@@ -218,13 +219,27 @@ def test_a_traced_call(mode):
         keys.append(key(x, y))
     keys += [key(x, y, context=1), key(x, rows), key(x, columns)]
     with mock.patch.object(run, "_tracer", True):
-        keys.append(key(x, y))
+        keys += [key(x, y), key(x, y, meta={"custom": {}})]
     with mock.patch.object(run, "_inputs", {id(env[x].fake)}):
         keys.append(key(x, rows))
     with mode.shape_env.suppress_guards():
         keys.append(key(x, rows))
     assert len(set(keys)) == len(keys)
     assert key(y, x) == key(x, y)
+
+
+def test_what_a_traced_tensor_has_worked_out(mode):
+    graph, sharing = torch.fx.Graph(), SimpleNamespace(written=set(), returned=set())
+    x = graph.placeholder("x")
+    with mode:
+        fake = tensor()
+    wrapper = functional(fake, FunctionalTensorMode(), False)
+    with mode:
+        run = graph_run.Run(SimpleNamespace(env={x: wrapper}), sharing, is_alone=False)
+    node = graph.call_function(MUL, (x, 2))
+    usual = run._key(node, 0)[0]
+    run._worked_out[id(wrapper)] = wrapper, (lazy_facts.NUMEL,)
+    assert run._key(node, 0)[0] != usual
 
 
 EDITS = [

@@ -223,7 +223,7 @@ TESTS = {
     "attribute_names": "names",
     "batch_norm_folding": "scaling",
     "constant_placeholders": "constant_placeholders",
-    "decomposition_trace": "effects decomposition_trace dynamic",
+    "decomposition_trace": "decomposition_trace effects dynamic",
     "dead_code": "rewrite_loops",
     "delegate_results": "fake_results",
     "delegation": "delegation",
