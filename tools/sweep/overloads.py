@@ -63,12 +63,14 @@ class _Arguments:
         others = [self._dtype, torch.int64, torch.bool, torch.float32]
         return torch.empty(0, dtype=self._chance.choice([self._dtype, self._chance.choice(others)]))
 
-    def _tensor(self, name: str) -> Tensor:
+    def _tensor(self, name: str, is_in_a_list: bool = False) -> Tensor:
+        """Those in lists share one shape: a fused kernel takes that on trust, and would overrun."""
         chance = self._chance
         dtype = torch.int64 if any(word in name for word in _WHOLE) else self._dtype
         dtype = torch.bool if name in ("mask", "condition") else dtype
         dtype = chance.choice([dtype] * 8 + [torch.float32, torch.int64])
-        ranks = [self._rank] if name in ("self", "input") else [self._rank] * 3 + [1, 1, 0, 2]
+        has_the_rank = is_in_a_list or name in ("self", "input")
+        ranks = [self._rank] if has_the_rank else [self._rank] * 3 + [1, 1, 0, 2]
         return torch.ones([_SIZE] * chance.choice(ranks), dtype=dtype)
 
     def _whole_number(self, name: str) -> int:
@@ -86,6 +88,8 @@ class _Arguments:
         if isinstance(kind, torch.ListType):
             if name.startswith("dim"):
                 return list(range(length or self._length))
+            if isinstance(kind.getElementType(), torch.TensorType):
+                return [self._tensor(name, is_in_a_list=True) for _ in range(2)]
             count = 2 if "Tensor" in str(kind) else length or self._length
             return [self._value(name, kind.getElementType(), None) for _ in range(count)]
         match str(kind):
