@@ -45,13 +45,16 @@ def test_stale_metadata_is_found_out(edit):
 
 def test_a_view_that_nothing_declares_is_found_out(monkeypatch):
     def forward(m, x):
-        view, y = aten._unsafe_view.default, x.sin()
+        view, y = aten.view.default, x.sin()
         first, second = view(view(x.cos(), [16]), [2, 8]), view(view(y, [16]), [2, 8])
         y.add_(1)
         return first + second
 
     program = export(Module(forward), (torch.ones(4, 4),))
-    monkeypatch.setattr(graph_facts, "_HIDDEN_VIEWS", ())
+    kind_of, unmarked = graph_facts._kind_of, (False, False, False)
+    monkeypatch.setattr(
+        graph_facts, "_kind_of", lambda op: unmarked if op is aten.view.default else kind_of(op)
+    )
     assert_same(lambda: decomposed(program), "decomposition_trace", steps_aside=True)
 
 

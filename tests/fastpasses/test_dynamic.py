@@ -69,6 +69,12 @@ def test_a_kernel_that_makes_a_symbol_runs_every_time():
     assert runs == 5
 
 
+def test_a_kernel_that_finds_a_symbol_on_its_input_runs_every_time():
+    """As `nonzero` does when it meets a tensor again: it then makes no symbol."""
+    _, runs = offered_to_the_cache(lambda x: setattr(x, "nonzero_memo", x.shape[0]))
+    assert runs == 5
+
+
 def test_a_call_that_misses_torchs_cache_runs_every_time(monkeypatch):
     def miss(x):
         monkeypatch.setattr(FakeTensorMode, "cache_misses", FakeTensorMode.cache_misses + 1)
