@@ -10,6 +10,7 @@ import io
 import pickle
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import partial
 from unittest import mock
 
 import torch
@@ -96,7 +97,9 @@ class EditingBackend(BackendDetails):
         ballast = torch.ones(2**23)  # The process grows, so the next insertion releases pages.
         edge_program.graph.inserting_before(None)
         del ballast
-        return PreprocessResult(repr([before, facts(weights.values())]).encode())
+        copy_storage = partial(weights["first"].untyped_storage().__deepcopy__, {})
+        is_copied_once = copy_storage() is copy_storage()
+        return PreprocessResult(repr([before, facts(weights.values()), is_copied_once]).encode())
 
 
 @trial("weight_copies")
