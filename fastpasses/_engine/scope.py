@@ -45,9 +45,11 @@ class Scope(Memory):
         super().close()
         self.interrupt()
 
-    def over(self, target: str, when: Callable[..., bool] | None = None) -> Patch:
+    def over(
+        self, target: str, when: Callable[..., bool] | None = None, kind: type[Patch] = Patch
+    ) -> Patch:
         """Cover the calls of ``target``, or those whose arguments ``when`` accepts."""
-        patch = Patch(target)
+        patch = kind(target)
 
         @patch.gate
         def remembering(*args: object, **kwargs: object) -> object:

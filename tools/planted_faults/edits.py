@@ -88,7 +88,7 @@ EDITS: dict[str, list[tuple[str, str]]] = {
         (" or old.key != key", ""),
         ("None if call.stands_alone else", "None if True else"),
         ("facts != old.facts or ", ""),
-        (" or not _are_identical(parts, old.parts)", ""),
+        (" or not are_identical(parts, old.parts)", ""),
         ("        facts.append(tensor._version)\n", ""),
         ("self.earlier.pop(identity)", "old"),
         ("if size not in call.sizes:", "if False:"),

@@ -18,6 +18,7 @@ from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torch.fx.node import Argument, Target, _get_qualified_name, map_arg
 
 from fastpasses._engine.table import Table
+from fastpasses._rewrite.identity import are_identical
 from fastpasses._rewrite.operators import LITERALS, OPERATORS
 
 # FX replaces a node's arguments and never edits them, so keeping the objects keeps their content.
@@ -84,7 +85,7 @@ class Snapshot:
                 return False
         if self._signature is not None and not self._header_compiles():
             return False
-        if sure is not None and _identical(self._fields, sure._fields):
+        if sure is not None and are_identical(self._fields, sure._fields):
             return True
         return not self._nodes or _body_compiles(self._rows())
 
@@ -116,10 +117,6 @@ def has_stock_codegen(graph: Graph) -> bool:
     return state == {"_body_transformer": None, "_func_name": "forward"} and (
         type(codegen) is CodeGen or codegen.pytree_info is not None
     )
-
-
-def _identical(these: list[Argument], those: list[Argument]) -> bool:
-    return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
 def _body_compiles(rows: Iterable[tuple[Argument, ...]]) -> bool:

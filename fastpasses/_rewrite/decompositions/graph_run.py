@@ -45,9 +45,8 @@ from fastpasses._rewrite.operators import LITERALS
 from fastpasses._rewrite.results import lazy_facts, symbols
 from fastpasses._rewrite.results.effects import Effects
 from fastpasses._rewrite.results.purity import context_of, has_unread_grid
-from fastpasses._rewrite.results.recipes import Indescribable, describe
+from fastpasses._rewrite.results.recipes import Indescribable, Key, describe
 
-Key = tuple[object, ...]
 _Remember = Callable[[Argument, list[Node]], None]
 """Takes a call's result, and the nodes that it added."""
 

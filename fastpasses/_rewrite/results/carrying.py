@@ -10,9 +10,7 @@ the next, with no one else's code on the stack. A value that was edited in betwe
 
 from __future__ import annotations
 
-import operator
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 
@@ -23,6 +21,7 @@ from torch.fx.node import Argument
 
 from fastpasses._engine.patch import Wrapper
 from fastpasses._engine.scope import Scope
+from fastpasses._rewrite.identity import are_identical
 from fastpasses._rewrite.results.history import Call
 from fastpasses._rewrite.results.recipes import Indescribable, Key, check_follows_from, describe
 
@@ -75,10 +74,6 @@ def _identity(result: Argument) -> int:
     return id(result[0] if type(result) in (tuple, list) and result else result)
 
 
-def _are_identical(these: Sequence[object], those: Sequence[object]) -> bool:
-    return len(these) == len(those) and all(map(operator.is_, these, those))
-
-
 @dataclass
 class Replay:
     """One replay by a pass of upstream's."""
@@ -93,13 +88,13 @@ class Replay:
         old = self.earlier.get(identity)
         if old is None or old.key != key:
             return None
-        if old.inputs is not None and not _are_identical(old.inputs, call.inputs + call.sizes):
+        if old.inputs is not None and not are_identical(old.inputs, call.inputs + call.sizes):
             return None
         try:
             facts, parts = _state(old.result, call)
         except Indescribable:
             return None
-        if facts != old.facts or not _are_identical(parts, old.parts):
+        if facts != old.facts or not are_identical(parts, old.parts):
             return None
         self.values[identity] = self.earlier.pop(identity)  # No second node may get it.
         return old.result

@@ -10,19 +10,10 @@ STAGE = Scope()
 TRIGGER = "torchao.quantization.pt2e.quantize_pt2e"
 
 
-def _stage(target: str) -> Wrapper:
-    wrapper = Wrapper(target)
-
-    @wrapper.gate
-    def in_a_stage(*args: object, **kwargs: object) -> object:
-        with STAGE.holding({}):
-            return wrapper.stock(*args, **kwargs)
-
-    return wrapper
-
-
 PATCHES = [
-    _stage("torchao.quantization.pt2e.prepare:prepare"),
-    _stage("torchao.quantization.pt2e.convert:_convert_to_reference_decomposed_fx"),
-    _stage("torch.ao.quantization.fx.prepare:insert_observers_for_model"),
+    STAGE.over("torchao.quantization.pt2e.prepare:prepare", kind=Wrapper),
+    STAGE.over(
+        "torchao.quantization.pt2e.convert:_convert_to_reference_decomposed_fx", kind=Wrapper
+    ),
+    STAGE.over("torch.ao.quantization.fx.prepare:insert_observers_for_model", kind=Wrapper),
 ]
